@@ -1,0 +1,1 @@
+"""What every family of problems shares: errors, checks, limits, threads and compilation."""

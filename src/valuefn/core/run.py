@@ -1,0 +1,111 @@
+"""What every solver is told and tells back while it runs: limits, threads and progress."""
+
+from __future__ import annotations
+
+import math
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from dataclasses import dataclass
+from typing import Self, TypeVar
+
+from valuefn.core.arrays import as_count, as_number
+from valuefn.core.errors import ModelError
+from valuefn.core.threads import thread_count
+
+_Result = TypeVar("_Result")
+
+
+@dataclass(frozen=True)
+class Progress:
+    """What a ``progress=`` callback receives after each iteration.
+
+    Attributes:
+        iterations: Iterations done so far.
+        seconds: Time since the call began.
+        error_bound: The proved error so far; infinite while there is none.
+        fraction: An estimate of the share of the work that is done, from 0 to 1.
+    """
+
+    iterations: int
+    seconds: float
+    error_bound: float
+    fraction: float
+
+
+ProgressOption = bool | Callable[[Progress], object]
+
+
+class Run:
+    """One call of a solver: its checked options, its clock and its count of iterations."""
+
+    def __init__(
+        self,
+        tol: float | None = None,
+        time_limit: float | None = None,
+        max_iter: int | None = None,
+        threads: int | None = None,
+        progress: ProgressOption = False,
+    ) -> None:
+        self._began = time.perf_counter()
+        self.tol = None if tol is None else _not_negative(tol, "tol")
+        self.time_limit = math.inf if time_limit is None else _not_negative(time_limit, "time_limit")
+        self.max_iter = math.inf if max_iter is None else as_count(max_iter, name="max_iter")
+        self.threads = thread_count(threads)
+        self.iterations = 0
+        self._bar = None
+        self._callback = progress if callable(progress) else None
+        if progress is True:
+            from valuefn.core.progress_bar import ProgressBar
+
+            self._callback = self._bar = ProgressBar()
+        elif progress and self._callback is None:
+            raise ModelError(f"progress must be True, False or a function, not {progress!r}.")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._bar is not None:
+            self._bar.close()
+
+    @property
+    def seconds(self) -> float:
+        return time.perf_counter() - self._began
+
+    def out_of_time(self) -> bool:
+        return time.perf_counter() - self._began >= self.time_limit
+
+    def at_limit(self) -> bool:
+        return self.iterations >= self.max_iter or self.out_of_time()
+
+    def report(self, error_bound: float, fraction: float) -> None:
+        if self._callback is not None:
+            self._callback(Progress(self.iterations, self.seconds, error_bound, fraction))
+
+    def wait_for(self, call: Callable[[], _Result]) -> _Result | None:
+        """Make a long call into native code, and still answer Ctrl-C and the time limit.
+
+        Returns None if time runs out. The call then finishes unheard in the background.
+        """
+        outcome: Future[_Result] = Future()
+
+        def work() -> None:
+            try:
+                outcome.set_result(call())
+            except BaseException as error:
+                outcome.set_exception(error)
+
+        threading.Thread(target=work, daemon=True).start()
+        while not wait([outcome], timeout=0.02).done:
+            if self.out_of_time():
+                return None
+        return outcome.result()
+
+
+def _not_negative(value: float, name: str) -> float:
+    number = as_number(value, name=name)
+    if number < 0:
+        raise ModelError(f"{name} cannot be negative, but is {value!r}.")
+    return number

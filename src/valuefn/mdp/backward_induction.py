@@ -1,0 +1,91 @@
+"""A finite horizon: one backup per step, from the last to the first."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from valuefn.core.arrays import Actions, Floats
+from valuefn.core.errors import ModelError
+from valuefn.core.rounding import UNIT
+from valuefn.core.run import Run
+from valuefn.mdp.driver import Answer
+from valuefn.mdp.operator import BellmanOperator, Change
+
+#: The most entries that the table of values may have: 16 GB of them.
+MOST_VALUES = 2_000_000_000
+
+
+def induct_backward(
+    operator_at: Callable[[int], BellmanOperator], horizon: int, final: Floats, run: Run
+) -> Answer:
+    """Return values ``(horizon + 1, n)`` and actions ``(horizon, n)``, for ``n`` final values.
+
+    ``operator_at(t)`` may have fewer states than ``n``; the others are worth 0.
+    """
+    if (horizon + 1) * final.size > MOST_VALUES:
+        raise ModelError(
+            f"A horizon of {horizon:,} with {final.size:,} states needs a table of more than "
+            f"{MOST_VALUES:,} values. With a discount, an infinite horizon needs no such table."
+        )
+    values = np.zeros((horizon + 1, final.size))
+    actions = np.zeros((horizon, final.size), np.int32)
+    values[horizon] = final
+    error = worst = 0.0
+    for step in reversed(range(horizon)):
+        operator = operator_at(step)
+        size = operator.n_states
+        change = operator.backup(values[step + 1, :size], values[step, :size])
+        operator.chosen_actions(actions[step, :size])
+        error = (operator.discount * error + change.slack) * (1 + 4 * UNIT)
+        worst = max(worst, error)
+        if not change.size + error < 1e300:
+            raise ModelError("The values are too large for floating point. Scale the rewards down.")
+        run.iterations += 1
+        if step and run.at_limit():
+            error = _extrapolate(operator_at, step, change, error, values, actions)
+            worst = max(worst, error)
+            return Answer(values, actions, worst, 2 * worst, settled=False, converged=False)
+        run.report(np.inf if step else worst, run.iterations / horizon)
+    converged = run.tol is None or worst <= run.tol
+    return Answer(values, actions, worst, 2 * worst, settled=True, converged=converged)
+
+
+def _extrapolate(
+    operator_at: Callable[[int], BellmanOperator],
+    done: int,
+    change: Change,
+    error: float,
+    values: Floats,
+    actions: Actions,
+) -> float:
+    """Fill in the steps before ``done`` without reading a transition; return their error.
+
+    While the operator is the one last used, its policy repeats, and each step adds between the
+    least and greatest of its last change, discounted. Other steps take the best reward now.
+    """
+    last = operator_at(done)
+    low, high = change.low - change.slack, change.high + change.slack
+    worst, repeats = error, True
+    for step in reversed(range(done)):
+        operator = operator_at(step)
+        size, discount = operator.n_states, operator.discount
+        repeats &= operator is last
+        if repeats:
+            low, high = discount * low, discount * high
+            values[step, :size] = values[step + 1, :size]
+            actions[step] = actions[step + 1]
+        else:
+            later = values[step + 1, :size]
+            low, high = discount * min(later.min(), 0.0), discount * max(later.max(), 0.0)
+            error *= discount
+            operator.backup(None, values[step, :size])
+            operator.chosen_actions(actions[step, :size])
+        # Terminal states must stay at 0, and they are why a range would include it.
+        shift = 0.0 if low <= 0 <= high else (low + high) / 2
+        values[step, :size] += shift
+        error += max(high - shift, shift - low) + 2 * UNIT * float(np.abs(values[step]).max())
+        error *= 1 + 8 * UNIT * (done - step + 1)
+        worst = max(worst, error)
+    return worst

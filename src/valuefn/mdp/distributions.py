@@ -1,0 +1,93 @@
+"""Where a policy spends its time. These are solved to rounding level, but carry no proof."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from valuefn.core.arrays import Floats
+from valuefn.core.run import Run
+from valuefn.mdp.chains.chain import Chain
+from valuefn.mdp.chains.solver import ChainSolver
+from valuefn.mdp.mixture import policy_operator
+from valuefn.mdp.policies import PolicyTable
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+
+def occupancy(policy: PolicyTable) -> Floats:
+    problem = policy.problem
+    size, criterion = problem.n_states, problem.criterion
+    if criterion.horizon is None:
+        moves = _moves(policy, 0)[:size, :size]
+        return _visits(moves, problem.start_chances(), criterion.discount) * _live(policy, 0)
+    visits, chances = np.empty((criterion.horizon, size)), problem.start_chances()
+    for step in range(criterion.horizon):
+        if step == 0 or policy.varies:
+            onward = _moves(policy, step)[:size, :size].T
+        visits[step] = chances * _live(policy, step)
+        chances = criterion.discount * (onward @ chances)
+    return visits
+
+
+def stationary(policy: PolicyTable) -> Floats:
+    """Weigh each closed class's own distribution by the chance of ending up in it."""
+    from scipy.sparse.csgraph import connected_components
+
+    moves = _moves(policy, 0)
+    start = np.zeros(moves.shape[0])
+    start[: policy.problem.n_states] = policy.problem.start_chances()
+    n_classes, classes = connected_components(moves, connection="strong")
+    sources, targets = moves.nonzero()
+    leaky = np.zeros(n_classes, np.bool_)
+    leaky[classes[sources[classes[sources] != classes[targets]]]] = True
+    closed = ~leaky[classes]
+
+    arrivals = start
+    if np.count_nonzero(~leaky) > 1 and leaky.any():
+        passing = _visits(moves[~closed][:, ~closed], start[~closed], 1.0)
+        arrivals = start + passing @ moves[~closed]
+    weights = np.bincount(classes[closed], arrivals[closed], n_classes)
+    weights = weights / weights.sum() if np.count_nonzero(~leaky) > 1 else ~leaky
+
+    shares = _between_returns(moves[closed][:, closed], classes[closed])
+    shares *= weights[classes[closed]] / np.bincount(classes[closed], shares)[classes[closed]]
+    distribution = np.zeros(closed.size)
+    distribution[closed] = shares
+    return distribution[: policy.problem.n_states]
+
+
+def _between_returns(moves: csr_array, classes: np.ndarray) -> Floats:
+    """Return the visits to each state between two visits to its class's busiest state."""
+    # Counting from a rare state would make the others' counts astronomical, and wrong.
+    busy = _visits(moves, np.ones(classes.size), 1 - 1e-2 / max(classes.size, 1000), share=1e-6)
+    order = np.lexsort((-busy, classes))
+    anchors = order[np.unique(classes[order], return_index=True)[1]]
+    others = np.ones(classes.size, np.bool_)
+    others[anchors] = False
+    visits = np.ones(classes.size)
+    if others.any():
+        first_steps = moves[anchors].sum(axis=0)
+        visits[others] = _visits(moves[others][:, others], first_steps[others], 1.0)
+    return visits
+
+
+def _moves(policy: PolicyTable, step: int) -> csr_array:
+    matrix = policy_operator(policy.plan_at(step), 1.0, threads=1).chain().matrix()
+    matrix.sum_duplicates()
+    return matrix
+
+
+def _live(policy: PolicyTable, step: int) -> np.ndarray:
+    return ~policy.problem.stage_at(step).pairs.terminal[: policy.problem.n_states]
+
+
+def _visits(moves: csr_array, start: Floats, discount: float, share: float = 0.0) -> Floats:
+    """Solve ``x = start + discount * x @ moves``."""
+    run, visits = Run(), start.copy()
+    if start.any():
+        chain = Chain.of_matrix(moves.T.tocsr(), start, discount, run.threads)
+        ChainSolver(run).improve(chain, visits, share, 0.0, visits)
+    return np.maximum(visits, 0.0)

@@ -1,0 +1,1 @@
+"""The ways to improve values between two certified backups: one file for each."""

@@ -1,0 +1,75 @@
+"""The linear program over occupancies, solved by HiGHS."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from valuefn.core.arrays import Floats
+from valuefn.core.run import Run
+from valuefn.mdp.bellman import StoredOperator
+from valuefn.mdp.driver import Position
+from valuefn.mdp.methods.policy_iteration import PolicyIteration
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+
+class LinearProgram:
+    """Takes its policy from HiGHS, whose tolerances are too coarse for a proof.
+
+    Policy iteration then evaluates that policy, and mends it where those tolerances misled.
+    """
+
+    def __init__(self, operator: StoredOperator, run: Run) -> None:
+        self._operator, self._run = operator, run
+        self._polish = PolicyIteration(operator, run)
+        self._solved = False
+
+    def __call__(self, position: Position) -> None:
+        if not self._solved:
+            self._solved = True
+            self._choose_by_occupancy()
+        self._polish(position)
+
+    def _choose_by_occupancy(self) -> None:
+        from scipy.sparse import csr_array
+
+        operator, pairs = self._operator, self._operator.pairs
+        states, n_pairs = pairs.states(), pairs.row.size
+        leaving = np.ones(n_pairs), states, np.arange(n_pairs + 1)
+        flows = csr_array(leaving, shape=(n_pairs, pairs.n_states))
+        flows = flows - operator.discount * pairs.rows.matrix(pairs.row, pairs.n_states)
+        flows.sum_duplicates()
+        scale = float(np.median(np.abs(operator.rewards[operator.rewards != 0])))
+        occupancy = _maximise(np.clip(operator.rewards, -1e12 * scale, 1e12 * scale) / scale, flows, self._run)
+        if occupancy is not None:
+            operator.choice[:] = np.lexsort((-occupancy, states))[pairs.first[:-1]]
+
+
+def _maximise(rewards: Floats, flows: csr_array, run: Run) -> Floats | None:
+    """Maximise ``rewards @ x`` for ``x >= 0`` with ``x @ flows == 1``; None if HiGHS gives up."""
+    import highspy
+
+    n_pairs, n_states = flows.shape
+    program = highspy.HighsLp()
+    program.num_col_, program.num_row_ = n_pairs, n_states
+    program.sense_, program.col_cost_ = highspy.ObjSense.kMaximize, rewards
+    program.col_lower_, program.col_upper_ = np.zeros(n_pairs), np.full(n_pairs, math.inf)
+    program.row_lower_ = program.row_upper_ = np.ones(n_states)
+    matrix = program.a_matrix_
+    matrix.start_, matrix.index_, matrix.value_ = flows.indptr, flows.indices, flows.data
+    solver = highspy.Highs()
+    solver.silent()
+    solver.setOptionValue("small_matrix_value", 1e-12)
+    solver.passModel(program)
+    solver.HandleUserInterrupt = True
+    try:
+        status = run.wait_for(solver.run)
+    finally:
+        solver.cancelSolve()
+    if status is None or solver.getModelStatus() != highspy.HighsModelStatus.kOptimal:
+        return None
+    return np.array(solver.getSolution().col_value)

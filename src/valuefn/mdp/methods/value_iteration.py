@@ -1,0 +1,19 @@
+"""Value iteration: nothing but backups."""
+
+from __future__ import annotations
+
+from valuefn.core.run import Run
+from valuefn.mdp.bellman import StoredOperator
+from valuefn.mdp.driver import Position
+
+
+class ValueIteration:
+    """Certifies only now and then, which wastes at most a sixteenth of the backups."""
+
+    def __init__(self, operator: StoredOperator, run: Run) -> None:
+        self._operator, self._run = operator, run
+
+    def __call__(self, position: Position) -> None:
+        run = self._run
+        pairs = int(min(run.iterations // 16, run.max_iter - run.iterations - 1)) // 2
+        run.iterations += 2 * self._operator.back_up_twice(position.backed_up, position.values, pairs)

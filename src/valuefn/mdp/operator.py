@@ -1,0 +1,51 @@
+"""The Bellman operator, as the drivers see it.
+
+The drivers and their certificates use nothing else of a model, so an operator that stores no
+matrix, or keeps its arrays elsewhere, can stand in for the stored one.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple, Protocol
+
+from valuefn.core.arrays import Actions, Floats
+
+
+class Change(NamedTuple):
+    """What a backup ``Tv`` did, as computed.
+
+    Attributes:
+        low: The least entry of ``Tv - v``.
+        high: The greatest.
+        size: The largest magnitude in ``v``.
+        slack: A bound on the rounding in every entry of ``Tv`` and of ``Tv - v``, whether
+            ``T`` takes the best pairs or the chosen ones.
+    """
+
+    low: float
+    high: float
+    size: float
+    slack: float
+
+
+class BellmanOperator(Protocol):
+    """``(Tv)(s) = max over a of R(s, a) + discount * sum P(s' | s, a) v(s')``.
+
+    Terminal states are worth 0 in every vector that it is given, and in every one it returns.
+    """
+
+    n_states: int
+    discount: float
+
+    def backup(self, values: Floats | None, out: Floats) -> Change:
+        """Write ``Tv`` to ``out``. None stands for zeros, for which no transition is read."""
+
+    def chosen_actions(self, out: Actions) -> None:
+        """Write the actions that the last backup chose. Ties keep the earlier choice."""
+
+    def rebase(self, base: Floats) -> None:
+        """From now on, measure values from ``base``: the fixed point becomes ``v* - base``.
+
+        A small correction rounds far less than the values themselves, and this is how
+        discounts near 1 get tight proofs. The slack covers the rounding of the change.
+        """

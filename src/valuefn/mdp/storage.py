@@ -1,0 +1,227 @@
+"""How a model is held: rows of probabilities, the pairs that use them, and their rewards.
+
+States and actions are indices here, and costs have been negated into rewards. Where an episode
+can end in no named state, one extra terminal state follows the named ones.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from valuefn.core.arrays import Actions, Bools, Floats, Indices, Ints, offsets, ranges
+from valuefn.core.jit import helper, kernel
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+_Entry = TypeVar("_Entry", bound=np.generic)
+
+#: The empty row, which belongs to the only pair of each terminal state.
+TERMINAL_ROW = 0
+#: Stands for "none" in an array of indices.
+NONE = 2**32 - 1
+
+
+class Rows(NamedTuple):
+    """Distributions of the next state, each stored once. Every probability is positive."""
+
+    starts: Indices
+    targets: Indices
+    probabilities: Floats
+
+    def lengths(self) -> Indices:
+        return self.starts[1:] - self.starts[:-1]
+
+    def matrix(self, chosen: Ints, n_states: int) -> csr_array:
+        """Return a copy of the chosen rows."""
+        from scipy.sparse import csr_array
+
+        lengths = self.lengths()[chosen]
+        entries = ranges(self.starts[chosen], lengths)
+        parts = self.probabilities[entries], self.targets[entries], offsets(lengths)
+        return csr_array(parts, shape=(chosen.size, n_states))
+
+
+@dataclass(frozen=True, eq=False)
+class Pairs:
+    """The allowed state-action pairs, state by state, and what is derived from them alone.
+
+    Attributes:
+        first: State ``s`` has the pairs ``first[s]:first[s + 1]``, and at least one.
+        actions: The action of each pair.
+        row: The row of each pair.
+    """
+
+    rows: Rows
+    first: Indices
+    actions: Actions
+    row: Indices
+
+    @property
+    def n_states(self) -> int:
+        return self.first.size - 1
+
+    def states(self) -> Ints:
+        """The state of each pair."""
+        return np.repeat(np.arange(self.n_states), np.diff(self.first))
+
+    def table(self, per_pair: Floats, shape: tuple[int, int]) -> Floats:
+        """Spread numbers over ``(S, A)``: ``-inf`` where forbidden, 0 in terminal states."""
+        table = np.full((self.n_states, shape[1]), -np.inf)
+        table[self.states(), self.actions] = per_pair
+        table[self.terminal] = 0.0
+        return table[: shape[0]]
+
+    def entries(self, table: NDArray[_Entry]) -> NDArray[_Entry]:
+        """Return each pair's entry of an ``(S, A)`` table; any at all for the unnamed end."""
+        return table[np.minimum(self.states(), len(table) - 1), self.actions]
+
+    @cached_property
+    def terminal(self) -> Bools:
+        ended: Bools = self.row[self.first[:-1]] == TERMINAL_ROW
+        return ended
+
+    @cached_property
+    def _sizes(self) -> tuple[int, int]:
+        return _count_transitions(self.rows.starts, self.row)
+
+    @property
+    def n_transitions(self) -> int:
+        """The number of transitions, counting a shared row once for each pair."""
+        return self._sizes[0]
+
+    @property
+    def longest_row(self) -> int:
+        return self._sizes[1]
+
+    @property
+    def shares_rows(self) -> bool:
+        """Whether it pays to work through the rows first and the pairs afterwards."""
+        return 3 * (self.rows.targets.size + self.rows.starts.size) < 2 * self.n_transitions
+
+    @cached_property
+    def predecessors(self) -> tuple[Indices, Indices]:
+        """Starts and entries of the lists of other states that can move to each state."""
+        graph = self.first, self.row, self.rows.starts, self.rows.targets
+        starts = np.zeros(self.n_states + 2, np.uint32)
+        seen = np.full(self.n_states, NONE, np.uint32)
+        _list_predecessors(*graph, seen, starts[2:], starts[:0])
+        np.cumsum(starts, out=starts)
+        sources = np.empty(starts[-1], np.uint32)
+        seen.fill(NONE)
+        _list_predecessors(*graph, seen, starts[1:], sources)
+        return starts[:-1], sources
+
+
+class OutcomeRewards(NamedTuple):
+    """Rewards that depend on the next state. Only simulation needs them.
+
+    Those of a pair begin at ``starts[pair]`` and follow its row; `NONE` where all are equal.
+    """
+
+    starts: Indices
+    values: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """One step of a decision process: the pairs and the expected reward of each."""
+
+    pairs: Pairs
+    rewards: Floats
+    outcome_rewards: OutcomeRewards | None = None
+
+    @cached_property
+    def at_rest(self) -> Bools:
+        """The states that are terminal, or that no action leaves or earns anything in."""
+        pairs = self.pairs
+        resting = np.empty(pairs.n_states, np.bool_)
+        graph = pairs.first, pairs.row, pairs.rows.starts, pairs.rows.targets
+        _mark_resting(*graph, self.rewards, resting)
+        return resting
+
+
+@helper
+def expectation(
+    start: int, stop: int, targets: Indices, probabilities: Floats, values: Floats
+) -> float:
+    """Return the mean of ``values`` under the entries ``start:stop`` of a `Rows`."""
+    entry, end, one = np.uint64(start), np.uint64(stop), np.uint64(1)
+    total = 0.0
+    if end - entry >= np.uint64(8):
+        # Separate sums, because one would wait on each addition.
+        second = third = fourth = 0.0
+        while end - entry >= np.uint64(4):
+            total += probabilities[entry] * values[targets[entry]]
+            entry += one
+            second += probabilities[entry] * values[targets[entry]]
+            entry += one
+            third += probabilities[entry] * values[targets[entry]]
+            entry += one
+            fourth += probabilities[entry] * values[targets[entry]]
+            entry += one
+        total = (total + second) + (third + fourth)
+    while entry < end:
+        total += probabilities[entry] * values[targets[entry]]
+        entry += one
+    return total
+
+
+@kernel
+def _count_transitions(starts: Indices, pair_rows: Indices) -> tuple[int, int]:
+    total = longest = 0
+    for row in pair_rows:
+        length = np.int64(starts[row + 1]) - np.int64(starts[row])
+        total += int(length)
+        longest = int(length) if length > longest else longest
+    return total, longest
+
+
+@kernel
+def _list_predecessors(
+    first: Indices,
+    pair_rows: Indices,
+    starts: Indices,
+    targets: Indices,
+    seen: Indices,
+    cursors: Indices,
+    sources: Indices,
+) -> None:
+    """Advance a cursor per target, and write there unless ``sources`` is empty."""
+    for state in range(seen.size):
+        seen[state] = state
+        for pair in range(first[state], first[state + 1]):
+            row = pair_rows[pair]
+            for entry in range(starts[row], starts[row + 1]):
+                target = targets[entry]
+                if seen[target] != state:
+                    seen[target] = state
+                    if sources.size:
+                        sources[cursors[target]] = state
+                    cursors[target] += 1
+
+
+@kernel
+def _mark_resting(
+    first: Indices,
+    pair_rows: Indices,
+    starts: Indices,
+    targets: Indices,
+    rewards: Floats,
+    resting: Bools,
+) -> None:
+    for state in range(resting.size):
+        rests = True
+        for pair in range(first[state], first[state + 1]):
+            row = pair_rows[pair]
+            rests = rewards[pair] == 0.0
+            for entry in range(starts[row], starts[row + 1] if rests else starts[row]):
+                rests &= targets[entry] == state
+            if not rests:
+                break
+        resting[state] = rests
