@@ -27,7 +27,7 @@ _Array = TypeVar("_Array", bound=NDArray[Any])
 def as_floats(value: object, *, name: str) -> Floats:
     """Return ``value`` as a C-ordered float64 array, copying only where it must."""
     if isinstance(value, np.ma.MaskedArray):
-        value = value.astype(np.float64).filled(np.nan)
+        value = np.ma.filled(value.astype(np.float64), np.nan)
     try:
         array = np.asarray(value)
         if array.dtype.kind in "cUSMm":
@@ -61,7 +61,7 @@ def read_only(array: _Array) -> _Array:
     return view
 
 
-def offsets(counts: Ints) -> Indices:
+def offsets(counts: Ints | Bools) -> Indices:
     """Return where each of a run of segments starts, and where the last one ends."""
     starts = np.zeros(counts.size + 1, np.uint32)
     np.cumsum(counts, dtype=np.uint32, out=starts[1:])

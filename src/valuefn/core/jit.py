@@ -10,8 +10,10 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
+from llvmlite import ir
+from numba.core import cgutils
 from numba.core.caching import FunctionCache
-from numba.extending import is_jitted
+from numba.extending import intrinsic, is_jitted
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -79,10 +81,27 @@ def vector_kernel(function: _Function) -> _Function:
 
 def helper(function: _Function) -> _Function:
     """Compile a function that only kernels call, into which it is inlined."""
-    return _compile(function, cache=False, fastmath=False, no_cpython_wrapper=True, forceinline=True)
+    return _compile(
+        function, cache=False, fastmath=False, no_cpython_wrapper=True, forceinline=True
+    )
 
 
 @helper
 def larger(a: float, b: float) -> float:
     """`max` without its care for NaN, which would cost a branch."""
     return a if a > b else b
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def prefetch(context: Any, array: Any, index: Any) -> Any:
+    """Start fetching ``array[index]`` from memory. An index out of range is harmless."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        data = context.make_array(array)(context, builder, arguments[0]).data
+        address = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
+        flags = [cgutils.int32_t(flag) for flag in (0, 3, 1)]  # read, keep, data
+        kind = ir.FunctionType(ir.VoidType(), [address.type, *(flag.type for flag in flags)])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, *flags])
+
+    return numba.void(array, numba.intp), generate

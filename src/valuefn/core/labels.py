@@ -5,7 +5,7 @@ from __future__ import annotations
 import bisect
 import difflib
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import islice
 from typing import Any, overload
@@ -173,6 +173,21 @@ class GridLabels(Labels):
     def columns(self) -> dict[str, Any]:
         names = self._field_names() if isinstance(self[0], tuple) else [self.kind]
         return dict(zip(names, self._items.fields.T.copy(), strict=True))
+
+
+def grid_labels(kind: Callable[..., Any], *fields: Ints) -> Labels:
+    """Label states by named tuples of ``fields``, which must be distinct and in sorted order."""
+    return GridLabels(IntegerTuples(np.column_stack(fields), kind(*[0] * len(fields))), "state")
+
+
+def sort_labels(found: Sequence[Any], kind: str) -> tuple[Labels, Ints]:
+    """Return distinct labels, sorted if they can be, and the place to which each has moved."""
+    labels = plain_labels(found)
+    try:
+        order = sorted(range(len(labels)), key=labels.__getitem__)
+    except TypeError:
+        order = list(range(len(labels)))
+    return Labels(tuple(labels[old] for old in order), kind), np.argsort(order).astype(np.int32)
 
 
 def plain_labels(labels: Iterable[Any]) -> tuple[Any, ...]:

@@ -50,7 +50,9 @@ class Run:
     ) -> None:
         self._began = time.perf_counter()
         self.tol = None if tol is None else _not_negative(tol, "tol")
-        self.time_limit = math.inf if time_limit is None else _not_negative(time_limit, "time_limit")
+        self.time_limit = (
+            math.inf if time_limit is None else _not_negative(time_limit, "time_limit")
+        )
         self.max_iter = math.inf if max_iter is None else as_count(max_iter, name="max_iter")
         self.threads = thread_count(threads)
         self.iterations = 0

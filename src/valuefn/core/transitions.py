@@ -121,7 +121,7 @@ class Simulation(Transitions):
         self.lengths = read_only(lengths)
         self.mean = float(returns.mean())
         low, high = mean_interval(returns)
-        self.interval = low + cut_tail[0], high + cut_tail[1]
+        self.interval = float(low + cut_tail[0]), float(high + cut_tail[1])
         self.n_states = n_states
         self._replay = replay
 

@@ -12,9 +12,10 @@ from valuefn.core.jit import kernel, larger
 from valuefn.core.rounding import UNDERFLOW, UNIT
 from valuefn.core.threads import LARGEST_BLOCK, SMALL_WORK, run_blocks, split
 from valuefn.mdp.chains.chain import Chain
+from valuefn.mdp.chains.solver import DENSE_STATES
 from valuefn.mdp.operator import Change
 from valuefn.mdp.shaping import shaped_rewards
-from valuefn.mdp.storage import Stage, expectation
+from valuefn.mdp.storage import AHEAD, Stage, expectation, prefetch_row
 
 # Testing a pair's ceiling costs about as much as reading this many transitions.
 _SKIPPING_PAYS_FROM = 6
@@ -96,7 +97,11 @@ class StoredOperator:
 
     def chain(self) -> Chain:
         """The Markov chain and rewards of the chosen pairs."""
-        return Chain.of_choice(self.pairs, self.rewards, self.choice, self.discount, self.threads)
+        # States at rest should come out at exactly 0, which a shift would spoil.
+        free = self.n_states > DENSE_STATES and not self.stage.at_rest.any()
+        return Chain.of_choice(
+            self.pairs, self.rewards, self.choice, self.discount, self.threads, free
+        )
 
     def _mean_slack(self, size: float) -> float:
         # A row of n entries sums to 1 within 2n units, and its mean rounds by n more.
@@ -176,7 +181,8 @@ def _back_up(
     size, one = 0.0, np.uint64(1)
     for state in range(np.uint64(low), np.uint64(high)):
         begin, end = np.uint64(first[state]), np.uint64(first[state + one])
-        chosen = kept = np.uint64(choice[state])
+        chosen: Any = np.uint64(choice[state])
+        kept = chosen
         if discount == 0.0:
             best = rewards[kept]
             for pair in range(begin, end):
@@ -189,6 +195,8 @@ def _back_up(
                 if worth > best:
                     best, chosen = worth, pair
         elif ceilings.size:
+            soon = choice[min(state + np.uint64(AHEAD), np.uint64(high - 1))]
+            prefetch_row(starts[pair_rows[soon]], targets, probabilities)
             row = pair_rows[kept]
             mean = expectation(starts[row], starts[row + one], targets, probabilities, values)
             best = rewards[kept] + discount * mean
@@ -220,7 +228,10 @@ def _back_up(
 
 
 @kernel
-def _back_up_often(times: int, values: Floats, scratch: Floats, choice: Indices, *model: Any) -> None:
+def _back_up_often(
+    times: int, values: Floats, scratch: Floats, choice: Indices, *model: Any
+) -> None:
     for _ in range(2 * times):
-        _back_up(*(np.int64(0), values.size, *model, values, scratch, choice))
+        arguments: Any = np.int64(0), values.size, *model, values, scratch, choice
+        _back_up(*arguments)
         values, scratch = scratch, values

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from valuefn.core.arrays import Floats
+from valuefn.core.arrays import Bools, Floats, Ints
 from valuefn.core.run import Run
 from valuefn.mdp.chains.chain import Chain
 from valuefn.mdp.chains.solver import ChainSolver
@@ -49,8 +49,8 @@ def stationary(policy: PolicyTable) -> Floats:
     if np.count_nonzero(~leaky) > 1 and leaky.any():
         passing = _visits(moves[~closed][:, ~closed], start[~closed], 1.0)
         arrivals = start + passing @ moves[~closed]
-    weights = np.bincount(classes[closed], arrivals[closed], n_classes)
-    weights = weights / weights.sum() if np.count_nonzero(~leaky) > 1 else ~leaky
+    weights: Any = np.bincount(classes[closed], arrivals[closed], n_classes)
+    weights = weights / weights.sum() if np.count_nonzero(~leaky) > 1 else 1.0 - leaky
 
     shares = _between_returns(moves[closed][:, closed], classes[closed])
     shares *= weights[classes[closed]] / np.bincount(classes[closed], shares)[classes[closed]]
@@ -59,7 +59,7 @@ def stationary(policy: PolicyTable) -> Floats:
     return distribution[: policy.problem.n_states]
 
 
-def _between_returns(moves: csr_array, classes: np.ndarray) -> Floats:
+def _between_returns(moves: csr_array, classes: Ints) -> Floats:
     """Return the visits to each state between two visits to its class's busiest state."""
     # Counting from a rare state would make the others' counts astronomical, and wrong.
     busy = _visits(moves, np.ones(classes.size), 1 - 1e-2 / max(classes.size, 1000), share=1e-6)
@@ -80,7 +80,7 @@ def _moves(policy: PolicyTable, step: int) -> csr_array:
     return matrix
 
 
-def _live(policy: PolicyTable, step: int) -> np.ndarray:
+def _live(policy: PolicyTable, step: int) -> Bools:
     return ~policy.problem.stage_at(step).pairs.terminal[: policy.problem.n_states]
 
 
@@ -89,5 +89,7 @@ def _visits(moves: csr_array, start: Floats, discount: float, share: float = 0.0
     run, visits = Run(), start.copy()
     if start.any():
         chain = Chain.of_matrix(moves.T.tocsr(), start, discount, run.threads)
-        ChainSolver(run).improve(chain, visits, share, 0.0, visits)
+        residual = chain.residual(0.0, float(start.max()))
+        solver = ChainSolver(start.size, run)
+        solver.improve(chain, np.zeros(start.size), visits, residual, share, 0.0, visits)
     return np.maximum(visits, 0.0)

@@ -98,10 +98,16 @@ def iterate(operator: BellmanOperator, method: Method, initial: Floats | None, r
             settled = proof.error <= target or exhausted
             if settled or limited:
                 run.report(error, 1.0)
-                bar = max(RELATIVE_TOLERANCE * size, 2 * fixed + target) if run.tol is None else run.tol
+                bar = (
+                    max(RELATIVE_TOLERANCE * size, 2 * fixed + target)
+                    if run.tol is None
+                    else run.tol
+                )
                 actions = np.empty(estimate.size, np.int32)
                 operator.chosen_actions(actions)
-                return Answer(estimate, actions, error, proof.loss, settled, settled and error <= bar)
+                return Answer(
+                    estimate, actions, error, proof.loss, settled, settled and error <= bar
+                )
             if _is_noise(proof, stalls) and (stalls or proof.rounding > target / 4):
                 base, base_size = estimate, float(np.abs(estimate).max())
                 rebases, stalls, least_spread = rebases + 1, 0, math.inf

@@ -48,7 +48,9 @@ class MDPEvaluation(MDPSolution):
         if chances is not None:
             here = chances[min(t, len(chances) - 1), self.model.states.index(state)]
             if np.count_nonzero(here) > 1:
-                raise ModelError(f"The policy is random in state {state!r}: see action_probabilities.")
+                raise ModelError(
+                    f"The policy is random in state {state!r}: see action_probabilities."
+                )
         return action
 
     @property
@@ -86,7 +88,9 @@ def evaluate_mdp(
     def operator_of(step: int) -> StoredOperator:
         return policy_operator(table.plan_at(step), model.discount, run.threads)
 
-    answer = find_values(model, lambda t: operator_of(t if table.varies else 0), method, initial, run)
+    answer = find_values(
+        model, lambda t: operator_of(t if table.varies else 0), method, initial, run
+    )
     result = fields(model, answer, method, run)
     if table.probabilities is not None:
         result["policy"] = _by_step(model, table.actions)

@@ -15,7 +15,8 @@ def solution_frame(problem: Problem, policy: Actions, values: Floats) -> pd.Data
     n_states, horizon = problem.n_states, problem.criterion.horizon
     steps = 1 if horizon is None else horizon
     ended = [problem.stage_at(step).pairs.terminal[:n_states] for step in range(steps)]
-    actions = pd.Series(np.where(np.ravel(ended), -1, policy.ravel()))
+    actions = policy.flatten()
+    actions[np.flatnonzero(ended)] = -1
     columns: dict[str, Any] = {}
 
     def add(name: str, column: Any) -> None:
@@ -24,14 +25,17 @@ def solution_frame(problem: Problem, policy: Actions, values: Floats) -> pd.Data
         columns[name] = column
 
     for name, labels in problem.names.states.columns().items():
-        add(name, pd.Series(labels).array.take(np.tile(np.arange(n_states), steps)))
+        add(
+            name,
+            pd.Series(labels).array.take(np.arange(steps * n_states, dtype=np.intp) % n_states),
+        )
     if horizon is not None:
         add("step", np.repeat(np.arange(steps), n_states))
         columns = {(last := next(reversed(columns))): columns[last], **columns}
     for name, labels in problem.names.actions.columns().items():
         column = pd.Series(labels)
-        if (actions < 0).any():
-            column = column.convert_dtypes(convert_string=False)  # whole numbers stay whole
-        add(name, column.array.take(actions.to_numpy(), allow_fill=True))
+        if (actions < 0).any() and column.dtype.kind == "i":
+            column = column.astype("Int64")  # whole numbers stay whole beside the gaps
+        add(name, column.array.take(actions, allow_fill=True))
     add("value", values.reshape(-1, n_states)[:steps].flatten())
     return pd.DataFrame(columns)

@@ -44,7 +44,9 @@ def _mix(plan: Plan) -> Pairs:
     weights = plan.weights / np.bincount(states, plan.weights)[states]
     entries = ranges(rows.starts[pairs.row], lengths)
     starts = np.insert(offsets(lengths)[pairs.first], TERMINAL_ROW, 0)
-    mixed = Rows(starts, rows.targets[entries], rows.probabilities[entries] * weights.repeat(lengths))
+    mixed = Rows(
+        starts, rows.targets[entries], rows.probabilities[entries] * weights.repeat(lengths)
+    )
     numbers = np.arange(pairs.n_states + 1, dtype=np.uint32)
     row = np.where(pairs.terminal, np.uint32(TERMINAL_ROW), numbers[1:])
     return Pairs(mixed, numbers, pairs.actions[pairs.first[:-1]], row)

@@ -83,7 +83,9 @@ def read_policy(problem: Problem, policy: Any) -> PolicyTable:
 
 def _takes_step(function: Callable[..., Any], problem: Problem) -> bool:
     try:
-        return problem.criterion.horizon is not None and "t" in inspect.signature(function).parameters
+        return (
+            problem.criterion.horizon is not None and "t" in inspect.signature(function).parameters
+        )
     except ValueError:  # some built-in functions hide their signature
         return False
 

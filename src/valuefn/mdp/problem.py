@@ -89,7 +89,9 @@ class Problem:
         return cls.checked(
             tuple(stages),
             first.names,
-            Criterion.checked(first.criterion.discount if discount is None else discount, len(stages)),
+            Criterion.checked(
+                first.criterion.discount if discount is None else discount, len(stages)
+            ),
             first.start if start is None else start,
             parts[-1].final_values if final_values is None else final_values,
         )
@@ -108,7 +110,9 @@ class Problem:
         return self.stages[min(step, len(self.stages) - 1)]
 
     def start_chances(self) -> Floats:
-        return np.full(self.n_states, 1 / self.n_states) if self.start is None else self.start.copy()
+        return (
+            np.full(self.n_states, 1 / self.n_states) if self.start is None else self.start.copy()
+        )
 
     def final_rewards(self) -> Floats:
         """The final values as rewards, with a 0 for the unnamed end if any stage has one."""

@@ -78,7 +78,9 @@ def _shape(
             total, total_low = add(rewards[pair], discount * means[row, 1], -base[state])
             total, total_low = add_product(total, total_low, discount, means[row, 0])
             if weights.size:
-                mean, mean_low = add_product(mean, mean_low + weights[pair] * total_low, weights[pair], total)
+                mean, mean_low = add_product(
+                    mean, mean_low + weights[pair] * total_low, weights[pair], total
+                )
                 mass, mass_low = add(mass, mass_low, weights[pair])
             else:
                 shaped[pair] = total + total_low

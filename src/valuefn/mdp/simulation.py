@@ -40,13 +40,17 @@ def simulate_mdp(
     script = _Script(policy, first_states, stream_keys(random, episodes), steps, run.threads)
     states, returns, lengths, over = script.play(run, _blank_record(0), np.zeros(0, np.int64))
 
-    tail = 0.0, 0.0
+    tail: tuple[float, float] = 0.0, 0.0
     if steps == horizon:
         returns[~over] += discount**steps * problem.final_rewards()[states[~over]]
     elif not over.all():
         least, most = _tail_range(policy, steps)
         weight = discount**steps * np.count_nonzero(~over) / episodes
-        tail = (-weight * most, -weight * least) if problem.names.minimize else (weight * least, weight * most)
+        tail = (
+            (-weight * most, -weight * least)
+            if problem.names.minimize
+            else (weight * least, weight * most)
+        )
     replay = _Replay(script, lengths, over | (steps == horizon))
     return Simulation(problem.names.signed(returns), lengths, tail, replay, problem.n_states)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from valuefn.core.arrays import Actions, Floats, as_count, read_only
+from valuefn.core.digits import format_bound, format_within
 from valuefn.core.errors import ModelError
 from valuefn.mdp import distributions
 from valuefn.mdp.bellman import pair_worths
@@ -100,7 +100,7 @@ class MDPSolution:
     @property
     def action_probabilities(self) -> Floats:
         """The chance of each action: the shape of ``policy``, with a last axis of ``A``."""
-        return (self.policy[..., None] == np.arange(self.model.n_actions)).astype(np.float64)
+        return np.array(self.policy[..., None] == np.arange(self.model.n_actions), np.float64)
 
     def to_frame(self) -> DataFrame:
         """Return one row per state, and per step of a horizon, with its action and value.
@@ -123,27 +123,17 @@ class MDPSolution:
         return table[int(t)]
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, values=read_only(state["values"]), policy=read_only(state["policy"]))
+        vars(self).update(
+            state, values=read_only(state["values"]), policy=read_only(state["policy"])
+        )
 
     def __repr__(self) -> str:
         status = "converged" if self.converged else "NOT converged"
+        model, error = self.model, self.error_bound
         return (
-            f"{type(self).__name__}: {self.model.n_states:,} states, {self.model._problem.criterion}\n"
-            f"  value {format_within(self.value, self.error_bound)}, "
-            f"every state within {format_bound(self.error_bound)}\n"
-            f"  {status} after {self.iterations:,} iterations of {self.method}, {self.seconds:.2g} s"
+            f"{type(self).__name__}: {model.n_states:,} states, {model._problem.criterion}\n"
+            f"  value {format_within(self.value, error)}, "
+            f"every state within {format_bound(error)}\n"
+            f"  {status} after {self.iterations:,} iterations of {self.method}, "
+            f"{self.seconds:.2g} s"
         )
-
-
-def format_within(number: float, error: float) -> str:
-    """Print the digits that an error of this size leaves meaningful, between 4 and 10."""
-    known = math.log10(abs(number) / error) if 0 < error < abs(number) < math.inf else 10
-    return f"{number:.{min(max(int(known), 4), 10) if error < abs(number) else 4}g}"
-
-
-def format_bound(bound: float) -> str:
-    """Print two digits, rounded up so that the bound still holds."""
-    if not 0 < bound < math.inf:
-        return f"{bound:g}"
-    unit = 10.0 ** (math.floor(math.log10(bound)) - 1)
-    return f"{math.ceil(bound / unit) * unit:.2g}"

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any, Literal, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from valuefn.core.arrays import Floats, read_only
+from valuefn.core.digits import format_bound
 from valuefn.core.errors import ConvergenceError, ModelError
 from valuefn.core.run import Run
 from valuefn.mdp.backward_induction import induct_backward
@@ -24,7 +24,7 @@ from valuefn.mdp.methods.modified_policy_iteration import ModifiedPolicyIteratio
 from valuefn.mdp.methods.policy_iteration import PolicyIteration
 from valuefn.mdp.methods.value_iteration import ValueIteration
 from valuefn.mdp.model import MDP
-from valuefn.mdp.solution import MDPSolution, format_bound
+from valuefn.mdp.solution import MDPSolution
 
 MethodName: TypeAlias = Literal[
     "auto", "value_iteration", "policy_iteration", "modified_policy_iteration", "linear_program"
@@ -82,7 +82,9 @@ def _read_initial(model: MDP, initial: MDPSolution | ArrayLike, operator: Stored
             if not given:
                 raise ModelError("initial is the solution of a model with none of these states.")
     guess = np.zeros(operator.n_states)
-    guess[: model.n_states] = model._problem.names.signed(state_values(given, model.states, name="initial"))
+    guess[: model.n_states] = model._problem.names.signed(
+        state_values(given, model.states, name="initial")
+    )
     guess[operator.pairs.terminal] = 0.0
     return guess
 

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from valuefn.core.arrays import Actions, Bools, Floats, Indices, Ints, offsets, ranges
-from valuefn.core.jit import helper, kernel
+from valuefn.core.jit import helper, kernel, prefetch
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -23,6 +23,8 @@ _Entry = TypeVar("_Entry", bound=np.generic)
 
 #: The empty row, which belongs to the only pair of each terminal state.
 TERMINAL_ROW = 0
+#: How many states ahead to prefetch: enough to cover the wait for main memory.
+AHEAD = 16
 #: Stands for "none" in an array of indices.
 NONE = 2**32 - 1
 
@@ -170,6 +172,15 @@ def expectation(
         total += probabilities[entry] * values[targets[entry]]
         entry += one
     return total
+
+
+@helper
+def prefetch_row(start: int, targets: Indices, probabilities: Floats) -> None:
+    """Ask for the head of a row that will soon be read. The processor foresees the rest."""
+    prefetch(targets, start)
+    prefetch(targets, start + 7)
+    prefetch(probabilities, start)
+    prefetch(probabilities, start + 7)
 
 
 @kernel

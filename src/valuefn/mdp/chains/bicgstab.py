@@ -8,51 +8,61 @@ from collections.abc import Iterator
 import numpy as np
 
 from valuefn.core.arrays import Floats
-from valuefn.core.jit import vector_kernel
+from valuefn.core.jit import kernel, vector_kernel
+from valuefn.core.sampling import uniform
 from valuefn.mdp.chains.factors import Factors
-
-_BREAKDOWN = 1e-13  # a cosine below this is rounding noise
 
 
 class BiCGStab:
     """Working vectors, kept between solves because fresh memory costs as much as a product."""
 
     def __init__(self, n_states: int) -> None:
-        self.solution, self.residual, *self._others = np.empty((6, n_states))
+        self.solution, self.residual, *self._others = np.empty((5, n_states))
+        # The usual choice, the first residual, breaks down where the chain carries it away.
+        self._shadow = np.empty(n_states)
+        _fill_randomly(self._shadow)
 
     def iterate(self, factors: Factors) -> Iterator[float]:
-        """Solve for the right side in ``residual``. Yield its norm at first and after each product."""
+        """Solve for what is in ``residual``, yielding its norm at first and after each product."""
         solution, residual = self.solution, self.residual
-        shadow, direction, image, correction = self._others
+        shadow, (direction, image, correction) = self._shadow, self._others
         solution.fill(0.0)
-        while True:  # each turn starts afresh from a breakdown
-            direction[:] = shadow[:] = residual
-            square, overlap = _advance(0.0, direction, direction, shadow, solution, residual)
-            shadow_norm = math.sqrt(square)
-            yield shadow_norm
-            while abs(overlap) > _BREAKDOWN * shadow_norm * math.sqrt(square):
-                along, image_square, _ = factors.multiply(direction, image, shadow)
-                if not abs(along) > _BREAKDOWN * shadow_norm * math.sqrt(image_square):
-                    return
-                step = overlap / along
-                square, _ = _advance(step, direction, image, shadow, solution, residual)
-                yield math.sqrt(square)
+        direction[:] = residual
+        square, overlap = _advance(0.0, direction, direction, shadow, solution, residual)
+        yield math.sqrt(square)
+        while overlap:
+            along, _, _ = factors.multiply(direction, image, shadow)
+            if not along:
+                return
+            step = overlap / along
+            square, _ = _advance(step, direction, image, shadow, solution, residual)
+            yield math.sqrt(square)
 
-                _, image_square, along = factors.multiply(residual, correction, shadow)
-                if not image_square > 0:
-                    return
-                # A tiny minimal step would spoil the next direction (Sleijpen and van der Vorst).
-                least = 0.7 * math.sqrt(square / image_square)
-                weight = math.copysign(max(abs(along / image_square), least), along)
-                earlier = overlap
-                square, overlap = _advance(weight, residual, correction, shadow, solution, residual)
-                yield math.sqrt(square)
-                _turn(overlap / earlier * step / weight, weight, residual, image, direction)
+            _, image_square, along = factors.multiply(residual, correction, shadow)
+            if not along or not image_square:
+                return
+            weight, earlier = along / image_square, overlap
+            square, overlap = _advance(weight, residual, correction, shadow, solution, residual)
+            yield math.sqrt(square)
+            _turn(
+                overlap / earlier * step * image_square / along, weight, residual, image, direction
+            )
+
+
+@kernel
+def _fill_randomly(vector: Floats) -> None:
+    for state in range(vector.size):
+        vector[state] = uniform(np.uint64(1), state) - 0.5
 
 
 @vector_kernel
 def _advance(
-    step: float, direction: Floats, image: Floats, shadow: Floats, solution: Floats, residual: Floats
+    step: float,
+    direction: Floats,
+    image: Floats,
+    shadow: Floats,
+    solution: Floats,
+    residual: Floats,
 ) -> tuple[float, float]:
     square = overlap = 0.0
     for state in range(solution.size):

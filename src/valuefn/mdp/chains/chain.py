@@ -5,24 +5,32 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from valuefn.core.arrays import Floats, Indices, offsets, ranges
 from valuefn.core.jit import kernel, larger
-from valuefn.core.threads import LARGEST_BLOCK, SMALL_WORK, Block, run_blocks, split
+from valuefn.core.threads import Block, run_blocks, split
 from valuefn.mdp.storage import Pairs, expectation
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 
+class Residual(NamedTuple):
+    """Every entry of a residual lies within ``size`` of ``centre``."""
+
+    centre: float
+    size: float
+
+
 @dataclass(frozen=True, eq=False)
 class Chain:
     """The system ``v = rewards + discount * P v``, where ``P`` is not negative.
 
-    Row ``s`` of ``P`` is the entries ``starts[s]:stops[s]`` of a model's own arrays.
+    Row ``s`` of ``P`` is the entries ``starts[s]:stops[s]`` of a model's own arrays. It
+    ``shifts_freely`` if rows sum to 1 and the caller does not mind a constant added to ``v``.
     """
 
     starts: Indices
@@ -33,16 +41,23 @@ class Chain:
     discount: float
     n_entries: int
     threads: int
+    shifts_freely: bool = False
 
     @classmethod
     def of_choice(
-        cls, pairs: Pairs, rewards: Floats, choice: Indices, discount: float, threads: int
+        cls,
+        pairs: Pairs,
+        rewards: Floats,
+        choice: Indices,
+        discount: float,
+        threads: int,
+        shifts_freely: bool,
     ) -> Chain:
         size, rows = choice.size, pairs.rows
         starts, stops, earned = np.empty_like(choice), np.empty_like(choice), np.empty(size)
         arguments = choice, pairs.row, rows.starts, rewards, starts, stops, earned
         n_entries = sum(run_blocks(_look_up, split(size, 2 * size, threads), threads, *arguments))
-        return cls(starts, stops, *rows[1:], earned, discount, n_entries, threads)
+        return cls(starts, stops, *rows[1:], earned, discount, n_entries, threads, shifts_freely)
 
     @classmethod
     def of_matrix(cls, matrix: csr_array, rewards: Floats, discount: float, threads: int) -> Chain:
@@ -67,6 +82,16 @@ class Chain:
     def blocks(self) -> list[Block]:
         return split(self.n_states, self.work, self.threads)
 
+    @property
+    def serial_blocks(self) -> list[Block]:
+        """Blocks for slow work that one thread does in order."""
+        return split(self.n_states, 4 * self.work, threads=1)
+
+    def residual(self, low: float, high: float) -> Residual:
+        """Measure a residual with these extremes."""
+        centre = (low + high) / 2 if self.shifts_freely else 0.0
+        return Residual(centre, max(high - centre, centre - low))
+
     def matrix(self) -> csr_array:
         from scipy.sparse import csr_array
 
@@ -81,16 +106,20 @@ class Chain:
         lows, highs = zip(*run_blocks(_sweep, self.blocks, self.threads, *arguments), strict=True)
         return min(lows), max(highs)
 
-    def sweep_twice(self, values: Floats, scratch: Floats, times: int) -> tuple[int, float]:
-        """Sweep ``values`` in place up to ``2 * times``; return the times and the last change's span."""
-        if times > 1 and self.work < SMALL_WORK:
-            times = min(times, LARGEST_BLOCK // self.work)
-            arguments = *self.arrays, self.rewards, self.discount, values, scratch
-            low, high = _sweep_often(times, *arguments)
-            return times, high - low
-        self.sweep(values, scratch)
-        low, high = self.sweep(scratch, values)
-        return 1, high - low
+    def looks_tridiagonal(self) -> bool:
+        """Whether, in a sample of states, no step goes further than the next number."""
+        if self.n_entries > 3 * self.n_states:
+            return False
+        return _steps_are_short(self.starts, self.stops, self.targets, 1 + self.n_states // 61)
+
+
+@kernel
+def _steps_are_short(starts: Indices, stops: Indices, targets: Indices, stride: int) -> bool:
+    for state in range(0, starts.size, stride):
+        for entry in range(starts[state], stops[state]):
+            if abs(np.int64(targets[entry]) - state) > 1:
+                return False
+    return True
 
 
 @kernel
@@ -110,7 +139,7 @@ def _look_up(
         row = pair_rows[choice[state]]
         starts[state], stops[state] = row_starts[row], row_starts[row + np.uint64(1)]
         rewards[state] = pair_rewards[choice[state]]
-        n_entries += np.int64(stops[state] - starts[state])
+        n_entries += int(np.int64(stops[state] - starts[state]))
     return n_entries
 
 
@@ -134,13 +163,3 @@ def _sweep(
         change = out[state] - values[state]
         rise, fall = larger(rise, change), larger(fall, -change)
     return -fall, rise
-
-
-@kernel
-def _sweep_often(times: int, *arguments: Any) -> tuple[float, float]:
-    chain, values, scratch = arguments[:-2], arguments[-2], arguments[-1]
-    extremes, start = (0.0, 0.0), np.int64(0)
-    for _ in range(2 * times):
-        extremes = _sweep(*(start, values.size, *chain, values, scratch))
-        values, scratch = scratch, values
-    return extremes

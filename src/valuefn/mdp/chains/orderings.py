@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -11,7 +13,20 @@ from valuefn.mdp.chains.chain import Chain
 from valuefn.mdp.storage import NONE
 
 
-def by_value(chain: Chain, values: Floats) -> Indices:
+class Order(NamedTuple):
+    """The state at each place, and the place of each state."""
+
+    states: Indices
+    places: Indices
+
+    @classmethod
+    def of(cls, states: Indices) -> Order:
+        places = np.empty_like(states)
+        _invert(states, places)
+        return cls(states, places)
+
+
+def by_value(chain: Chain, values: Floats) -> Order:
     """Best states first. Good policies move towards value, whatever the states' numbers."""
     # Sorting keys that end in the state's number is quicker than argsort, and stable.
     keys = (values.max() - values).view(np.uint64)
@@ -20,19 +35,26 @@ def by_value(chain: Chain, values: Floats) -> Indices:
     keys.sort()
     order = keys.astype(np.uint32)
     order &= np.uint32(number)
-    return order
+    return Order.of(order)
 
 
-def as_numbered(chain: Chain, values: Floats) -> Indices:
+def as_numbered(chain: Chain, values: Floats) -> Order:
     """The caller's order, which often follows a grid or a clock."""
-    return np.arange(chain.n_states, dtype=np.uint32)
+    numbers = np.arange(chain.n_states, dtype=np.uint32)
+    return Order(numbers, numbers)
 
 
-def along_flow(chain: Chain, values: Floats) -> Indices:
+def along_flow(chain: Chain, values: Floats) -> Order:
     """Each state after its likeliest successors, as far as cycles allow."""
     order, path = np.empty(chain.n_states, np.uint32), np.empty(chain.n_states, np.uint32)
     _depth_first(*chain.arrays, np.zeros(chain.n_states, np.bool_), path, order)
-    return order
+    return Order.of(order)
+
+
+@kernel
+def _invert(states: Indices, places: Indices) -> None:
+    for place in range(states.size):
+        places[states[place]] = place
 
 
 @kernel

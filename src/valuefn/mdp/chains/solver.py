@@ -4,137 +4,173 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from valuefn.core.arrays import Floats, Indices
+from valuefn.core.arrays import Floats
 from valuefn.core.rounding import UNIT
 from valuefn.core.run import Run
 from valuefn.mdp.chains.bicgstab import BiCGStab
-from valuefn.mdp.chains.chain import Chain
+from valuefn.mdp.chains.chain import Chain, Residual
 from valuefn.mdp.chains.elimination import solve_dense, solve_sparse
 from valuefn.mdp.chains.factors import Factors
-from valuefn.mdp.chains.orderings import along_flow, as_numbered, by_value
+from valuefn.mdp.chains.orderings import Order, along_flow, as_numbered, by_value
 
 #: Up to this many states, elimination costs less than setting up an iteration.
 DENSE_STATES = 128
 
 
 class _Setting(NamedTuple):
-    ordering: Callable[[Chain, Floats], Indices]
+    """How to precondition.
+
+    Attributes:
+        fresh: Whether the order is found anew for every chain.
+        good_cost: With this few products per digit, trying further settings is unlikely to pay.
+    """
+
+    ordering: Callable[[Chain, Floats], Order]
+    fresh: bool
     lumping: float
+    good_cost: float
 
 
-# In the order in which they are tried.
+# In the order in which they are tried: for chains that drift, that diffuse, and the rest.
 _SETTINGS = (
-    _Setting(by_value, 0.0),
-    _Setting(by_value, 0.9),
-    _Setting(as_numbered, 0.0),
-    _Setting(along_flow, 0.0),
-    _Setting(as_numbered, 0.9),
+    _Setting(by_value, False, 0.0, 8),
+    _Setting(by_value, True, 0.93, 50),
+    _Setting(as_numbered, False, 0.0, 50),
+    _Setting(along_flow, True, 0.0, 50),
+    _Setting(as_numbered, False, 0.9, 50),
+    _Setting(by_value, True, 0.0, 50),
 )
-# The rest are counted in products. Below the first, a trial would cost more than it could save.
-_GOOD_COST_PER_DIGIT = 8
-_FIRST_PATIENCE = 30
-_HOPELESS = 1500
+_ALONG_FLOW, _AS_NUMBERED = _SETTINGS[3], _SETTINGS[2]
+_LEAST_PRODUCTS = 6
+_HOPELESS = 3000  # products, after which one system is left to elimination
+# One attempt's own account of its residual cannot be trusted below this share of the first.
+_DEEPEST = 1e-11
 
 
 class ChainSolver:
     """Brings values closer to a chain's solution. Nothing proved rests on how well it does."""
 
-    def __init__(self, run: Run) -> None:
-        self._run = run
+    def __init__(self, n_states: int, run: Run) -> None:
+        self._n_states, self._run = n_states, run
         self._cost_per_digit: dict[_Setting, float] = {}
-        self._patience = _FIRST_PATIENCE
-        self._workspace: tuple[Factors, BiCGStab, Floats] | None = None
+        self._orders: dict[object, Order] = {}
+        self._patience = 2.0
         self._eliminates = False
         #: Products done so far.
         self.products = 0
 
-    def improve(self, chain: Chain, values: Floats, share: float, enough: float, guide: Floats) -> float:
+    @cached_property
+    def _workspace(self) -> tuple[Factors, BiCGStab]:
+        return Factors(self._n_states), BiCGStab(self._n_states)
+
+    @property
+    def is_nearly_direct(self) -> bool:
+        """Whether an order that can be kept has gained a digit with about every product."""
+        return any(c <= 1.5 and not setting.fresh for setting, c in self._cost_per_digit.items())
+
+    def improve(
+        self,
+        chain: Chain,
+        values: Floats,
+        image: Floats,
+        residual: Residual,
+        share: float,
+        enough: float,
+        guide: Floats,
+        *,
+        once: bool = False,
+    ) -> float:
         """Shrink the residual to about ``share`` of itself, or to ``enough``; return what is left.
 
         Args:
-            values: Changed in place.
+            values: Used up.
+            image: On entry a sweep from ``values``, with this ``residual``; on return, the result.
             guide: Values by which to order the states.
+            once: Give up after one setting.
         """
         if chain.n_states <= DENSE_STATES:
-            solve_dense(chain, values)
+            solve_dense(chain, image)
             return 0.0
-        if self._workspace is None:
-            size = chain.n_states
-            self._workspace = Factors(size), BiCGStab(size), np.empty((2, size))
-        image = self._workspace[2][0]
-        residual = _residual(chain, values, image)
-        # The iteration follows a preconditioned norm, so the true one gets some leeway.
-        wanted, accepted = max(share * residual, enough), max(math.sqrt(share) * residual, enough)
+        # The iteration follows a preconditioned norm, so the plain one gets some leeway.
+        wanted = max(share * residual.size, enough)
+        accepted = max(share**0.8 * residual.size, enough)
         give_up_at = self.products + _HOPELESS
-        while residual > accepted and not self._run.out_of_time():
+        while residual.size > accepted and not self._run.out_of_time():
             self._eliminates |= self.products >= give_up_at
             if self._eliminates:
-                solve_sparse(chain, values, self._run)
+                solve_sparse(chain, image, self._run)
                 return 0.0
-            residual = self._attempt(chain, values, residual, wanted, accepted, guide)
-            if residual > accepted:
-                if residual <= _noise(chain, values):
-                    break
-                _residual(chain, values, image)
-        return residual
+            setting, least = self._choose(chain), _DEEPEST * residual.size
+            factors, krylov = self._workspace
+            factors.build(chain, self._order(setting, chain, guide), setting.lumping)
+            # Squares of the raw residual could overflow or underflow, so it is scaled to 1.
+            factors.precondition(image, values, *residual, krylov.residual)
+            aims = max(wanted, least) / residual.size, max(accepted, least) / residual.size
+            left, self._cost_per_digit[setting] = self._iterate(
+                chain, setting, *aims, enough / residual.size
+            )
+            if left < math.inf:
+                factors.add_solution(krylov.solution, residual.size, values)
+            if least < accepted >= left * residual.size:
+                image[:] = values
+                return left * residual.size
+            residual = chain.residual(*chain.sweep(values, image))
+            rounding = (16 + chain.n_entries / chain.n_states) * UNIT * np.abs(values).max()
+            if once or residual.size <= rounding:
+                break
+        return residual.size
 
-    def _attempt(
-        self, chain: Chain, values: Floats, residual: float, wanted: float, accepted: float, guide: Floats
-    ) -> float:
-        """Iterate with one setting until the residual is accepted or patience runs out."""
-        assert self._workspace is not None
-        factors, krylov, (image, trial) = self._workspace
-        setting = self._choose()
-        image -= values
-        image /= residual  # squares of the raw residual could overflow or underflow
-        factors.build(chain, setting.ordering(chain, guide), setting.lumping, image, krylov.residual)
+    def _iterate(
+        self, chain: Chain, setting: _Setting, wanted: float, accepted: float, enough: float
+    ) -> tuple[float, float]:
+        """Return the share of the residual that is left, and the products per digit gained.
 
-        def true_residual() -> float:
-            factors.add_solution(krylov.solution, residual, values, trial)
-            return _residual(chain, trial, image)
-
+        The share is infinite if the iteration did harm.
+        """
+        factors, krylov = self._workspace
         norms = krylov.iterate(factors)
         first = norm = next(norms)
-        aim, left, products, checked = first * wanted / residual, residual, 0, False
+        aim, left, products = first * wanted, 1.0, 1
+        patience = self._patience * setting.good_cost
         for products, norm in enumerate(norms, 1):
-            checked = norm <= aim
-            if checked:
-                earlier, left = left, true_residual()
-                if left <= accepted or earlier / 2 < left <= _noise(chain, trial) or norm == 0:
+            # The set-up is paid for, so the first few products are nearly free.
+            if norm <= (aim if products >= _LEAST_PRODUCTS else min(aim, first * enough)):
+                left = chain.residual(*factors.plain_residual(krylov.residual)).size
+                if left <= accepted:
                     break
                 aim = norm * min(0.5 * accepted / left, 0.3)
-            if products >= self._patience or not norm < math.inf or self._run.out_of_time():
-                self._patience += self._patience // 2
+            if products >= patience or not norm < math.inf or self._run.out_of_time():
                 break
-        if not checked:
-            left = true_residual()
-        self.products += max(products, 1)
-        digits = math.log10(first / max(norm, UNIT * first)) if norm < first else 0.0
-        self._cost_per_digit[setting] = max(products, 1) / max(digits, 0.05)
-        import os
-        if os.environ.get("DBG"): print("   ", setting[0].__name__, setting[1], products, f"{residual:.1e}->{left:.1e} want {wanted:.1e} digits {digits:.1f}")
-        if not (left < residual or (norm < first and left < math.inf)):
-            return residual
-        values[:] = image
-        return left
+        self.products += products
+        if left == 1.0 and norm < first:
+            left = chain.residual(*factors.plain_residual(krylov.residual)).size
+        if left > accepted:
+            self._patience *= 1.25
+        if not norm < first:
+            return math.inf, 20.0 * patience
+        digits = math.log10(first / max(norm, UNIT * first))
+        return left, products / max(digits, 0.05)
 
-    def _choose(self) -> _Setting:
+    def _choose(self, chain: Chain) -> _Setting:
         costs = self._cost_per_digit
-        best = min(costs, key=costs.__getitem__, default=None)
-        if best is None or (costs[best] > _GOOD_COST_PER_DIGIT and len(costs) < len(_SETTINGS)):
-            return _SETTINGS[len(costs)]
-        return best
+        if costs:
+            best = min(costs, key=costs.__getitem__)
+            if any(cost <= setting.good_cost for setting, cost in costs.items()):
+                return best
+            return next((setting for setting in _SETTINGS if setting not in costs), best)
+        # In these two cases one order is known to make the factors all but exact.
+        if chain.n_entries < 1.2 * chain.n_states:
+            return _ALONG_FLOW
+        return _AS_NUMBERED if chain.looks_tridiagonal() else _SETTINGS[0]
 
-
-def _residual(chain: Chain, values: Floats, image: Floats) -> float:
-    low, high = chain.sweep(values, image)
-    return max(-low, high) if low <= high else math.inf
-
-
-def _noise(chain: Chain, values: Floats) -> float:
-    """The residual that rounding alone can leave."""
-    return (16 + chain.n_entries / chain.n_states) * UNIT * float(np.abs(values).max())
+    def _order(self, setting: _Setting, chain: Chain, guide: Floats) -> Order:
+        if setting.fresh:
+            return setting.ordering(chain, guide)
+        if setting.ordering not in self._orders:
+            self._orders[setting.ordering] = setting.ordering(chain, guide)
+        return self._orders[setting.ordering]

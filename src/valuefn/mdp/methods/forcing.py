@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import math
-import os
 
-_LOOSEST = float(os.environ.get("LOOSE", 0.1))
-_PATIENCE = 12  # iterations without a new best residual, before looseness gets the blame
+_LOOSEST = 0.2
+_PATIENCE = 4  # iterations without a new best residual, before looseness gets the blame
 
 
 class Forcing:

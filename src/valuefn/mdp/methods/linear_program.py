@@ -32,6 +32,8 @@ class LinearProgram:
         if not self._solved:
             self._solved = True
             self._choose_by_occupancy()
+            low, high = self._operator.chain().sweep(position.values, position.backed_up)
+            position = position._replace(change=position.change._replace(low=low, high=high))
         self._polish(position)
 
     def _choose_by_occupancy(self) -> None:
@@ -44,7 +46,9 @@ class LinearProgram:
         flows = flows - operator.discount * pairs.rows.matrix(pairs.row, pairs.n_states)
         flows.sum_duplicates()
         scale = float(np.median(np.abs(operator.rewards[operator.rewards != 0])))
-        occupancy = _maximise(np.clip(operator.rewards, -1e12 * scale, 1e12 * scale) / scale, flows, self._run)
+        occupancy = _maximise(
+            np.clip(operator.rewards, -1e12 * scale, 1e12 * scale) / scale, flows, self._run
+        )
         if occupancy is not None:
             operator.choice[:] = np.lexsort((-occupancy, states))[pairs.first[:-1]]
 

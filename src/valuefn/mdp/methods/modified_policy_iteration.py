@@ -2,10 +2,18 @@
 
 from __future__ import annotations
 
+import math
+from functools import cached_property
+
+from valuefn.core.arrays import Floats
 from valuefn.core.run import Run
 from valuefn.mdp.bellman import StoredOperator
+from valuefn.mdp.chains.chain import Chain, Residual
+from valuefn.mdp.chains.sweeper import DEEPEST, Sweeper
 from valuefn.mdp.driver import Position
 from valuefn.mdp.methods.forcing import Forcing
+
+_LEAST_PATIENCE, _MOST_PATIENCE = 64, 2**24
 
 
 class ModifiedPolicyIteration:
@@ -14,16 +22,52 @@ class ModifiedPolicyIteration:
     def __init__(self, operator: StoredOperator, run: Run) -> None:
         self._operator, self._run = operator, run
         self._forcing = Forcing()
-        self._patience = 20
+        self._patience = _LEAST_PATIENCE
 
     def __call__(self, position: Position) -> None:
-        chain, change = self._operator.chain(), position.change
-        span = change.high - change.low
-        wanted = max(self._forcing.share(span) * span, position.enough)
-        done, stable = 0, self._forcing.policy_is_stable
+        chain = self._operator.chain()
+        residual = chain.residual(position.change.low, position.change.high)
+        wanted = max(self._forcing.share(residual.size) * residual.size, position.enough)
         # A policy that keeps changing is not worth many sweeps, however slowly they converge.
-        self._patience = min(2 * self._patience, 2**24) if stable else max(self._patience // 2, 20)
-        while span > wanted and done < self._patience and not self._run.out_of_time():
-            pairs, span = chain.sweep_twice(position.backed_up, position.values, 1 + done // 16)
-            done += 2 * pairs
-        self._forcing.left = span
+        patience = self._patience * 2 if self._forcing.policy_is_stable else self._patience // 2
+        self._patience = min(max(patience, _LEAST_PATIENCE), _MOST_PATIENCE)
+        self._forcing.left, _ = self.sweep(
+            chain, position.values, position.backed_up, residual, wanted, most=self._patience
+        )
+
+    @cached_property
+    def _sweeper(self) -> Sweeper:
+        return Sweeper(self._operator.n_states)
+
+    def sweep(
+        self,
+        chain: Chain,
+        values: Floats,
+        image: Floats,
+        residual: Residual,
+        wanted: float,
+        *,
+        most: float = math.inf,
+        most_per_digit: float = math.inf,
+    ) -> tuple[float, bool]:
+        """Correct ``image``, a sweep from ``values``, until its residual is as ``wanted``.
+
+        Returns the residual, and whether the sweeps stayed within both limits.
+        """
+        size, wanted = residual.size, max(wanted, DEEPEST * residual.size)
+        if not size > wanted:
+            return size, True
+        self._sweeper.start(chain, values, image, residual)
+        done, needed, per_digit = 0, 2.0, 0.0
+        while size > wanted and done < most and per_digit <= most_per_digit:
+            # The rate changes as the sweeps go on, so it is not trusted far ahead.
+            earlier = size
+            times, size = self._sweeper.sweep_twice(math.ceil(min(needed, max(done, 4)) / 2))
+            done += 2 * times
+            if size > wanted:
+                per_digit = 2 * times / max(math.log10(earlier / size), 1e-12)
+                needed = per_digit * math.log10(size / wanted)
+            if self._run.out_of_time():
+                break
+        self._sweeper.finish(image)
+        return size, size <= wanted

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from valuefn.core.arrays import Floats
 from valuefn.core.run import Run
 from valuefn.mdp.bellman import StoredOperator
+from valuefn.mdp.chains.chain import Chain, Residual
 from valuefn.mdp.chains.solver import ChainSolver
 from valuefn.mdp.driver import Position
 
@@ -12,13 +12,23 @@ from valuefn.mdp.driver import Position
 class PolicyIteration:
     def __init__(self, operator: StoredOperator, run: Run) -> None:
         self._operator = operator
-        self._solver = ChainSolver(run)
+        self.solver = ChainSolver(operator.n_states, run)
 
     def __call__(self, position: Position) -> None:
-        self.evaluate(position, share=0.0)
+        chain = self._operator.chain()
+        residual = chain.residual(position.change.low, position.change.high)
+        self.evaluate(chain, position, residual, share=0.0)
 
-    def evaluate(self, position: Position, share: float) -> float:
-        """Shrink the greedy policy's residual to about ``share``; return what is left."""
-        values = position.backed_up
-        guide: Floats = values if position.base is None else position.base
-        return self._solver.improve(self._operator.chain(), values, share, position.enough, guide)
+    def evaluate(
+        self,
+        chain: Chain,
+        position: Position,
+        residual: Residual,
+        share: float,
+        *,
+        once: bool = False,
+    ) -> float:
+        """Shrink the residual of the position's last sweep to about ``share``; return the rest."""
+        values, image, _, enough, base = position
+        guide = image if base is None else base
+        return self.solver.improve(chain, values, image, residual, share, enough, guide, once=once)

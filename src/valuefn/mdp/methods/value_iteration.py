@@ -16,4 +16,6 @@ class ValueIteration:
     def __call__(self, position: Position) -> None:
         run = self._run
         pairs = int(min(run.iterations // 16, run.max_iter - run.iterations - 1)) // 2
-        run.iterations += 2 * self._operator.back_up_twice(position.backed_up, position.values, pairs)
+        run.iterations += 2 * self._operator.back_up_twice(
+            position.backed_up, position.values, pairs
+        )

@@ -1,0 +1,1 @@
+"""Models in files: one module for each format."""

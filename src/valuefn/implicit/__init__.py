@@ -1,0 +1,1 @@
+"""MDPs that are given by a function for what happens next."""

@@ -1,0 +1,201 @@
+"""Sweep a chain in single precision, sixteen states at a time.
+
+The correction to the values is the sum ``d + M d + M M d + ...`` for the residual ``d`` and
+``M = discount * P``. Its terms need only a few digits, because the next backup, in double
+precision, finds whatever they missed.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba.core import cgutils
+from numba.extending import intrinsic
+from numpy.typing import NDArray
+
+from valuefn.core.arrays import Floats, Indices, offsets
+from valuefn.core.jit import kernel, vector_kernel
+from valuefn.core.threads import LARGEST_BLOCK, run_blocks, split
+from valuefn.mdp.chains.chain import Chain, Residual
+from valuefn.mdp.storage import AHEAD, NONE, prefetch_row
+
+Singles = NDArray[np.float32]
+
+_LANES = 16
+#: One correction cannot be trusted to leave less than this share of the residual.
+DEEPEST = 1e-6
+# Smaller weights and terms are dropped, because subnormal numbers are very slow.
+_NEGLIGIBLE = 1e-15
+
+
+class Sweeper:
+    """Holds one chain after another in slices: the k-th entries of sixteen rows side by side.
+
+    A slice is as wide as its longest row. Only rows that changed are copied again.
+    """
+
+    def __init__(self, n_states: int) -> None:
+        n_slices = -(-n_states // _LANES)
+        self._widths = np.zeros(n_slices, np.uint32)
+        self._held = np.empty((2, n_states), np.uint32)
+        self._term, self._next_term = np.zeros((2, n_slices * _LANES), np.float32)
+        self._total = np.zeros(n_slices * _LANES)
+        self._slices: tuple[Indices, Indices, Singles] | None = None
+
+    def start(self, chain: Chain, values: Floats, image: Floats, residual: Residual) -> None:
+        """Begin to correct ``image``, the result of one sweep from ``values``."""
+        self._chain, self._scale = chain, residual.size
+        if _widen(chain.starts, chain.stops, self._widths) or self._slices is None:
+            bounds = offsets(self._widths)
+            shape = bounds[-1], _LANES
+            self._slices = bounds, np.empty(shape, np.uint32), np.empty(shape, np.float32)
+            self._held.fill(NONE)
+            #: About what one sweep costs, in transitions read by a backup.
+            self.work = (self._slices[1].size + 2 * self._term.size) // 3
+            self._blocks = split(self._widths.size, self.work, chain.threads, bounds)
+        blocks = split(self._widths.size, chain.work, chain.threads)
+        arguments = *chain.arrays, chain.discount, *self._held, *self._slices
+        run_blocks(_copy_changed, blocks, chain.threads, *arguments)
+        _first_term(values, image, *residual, self._term, self._total)
+
+    def sweep_twice(self, times: int) -> tuple[int, float]:
+        """Add up to ``2 * times`` terms; return the times, and the size of the last term."""
+        assert self._slices is not None
+        times = max(min(times, LARGEST_BLOCK // self.work), 1)
+        term, other, total = self._term, self._next_term, self._total
+        if len(self._blocks) == 1:
+            _sweep(0, self._widths.size, 0, 2 * times, *self._slices, term, other, total)
+        else:
+            for turn in range(2 * times):
+                arguments = turn, turn + 1, *self._slices, term, other, total
+                run_blocks(_sweep, self._blocks, self._chain.threads, *arguments)
+        last = term[: self._chain.n_states]
+        return times, self._scale * self._chain.residual(float(last.min()), float(last.max())).size
+
+    def finish(self, image: Floats) -> None:
+        _add_total(self._total, self._scale, image)
+
+
+@kernel
+def _widen(starts: Indices, stops: Indices, widths: Indices) -> bool:
+    grew = False
+    for state in range(np.uint64(starts.size)):
+        if stops[state] - starts[state] > widths[state // np.uint64(_LANES)]:
+            widths[state // np.uint64(_LANES)], grew = stops[state] - starts[state], True
+    return grew
+
+
+@kernel
+def _copy_changed(
+    low: int,
+    high: int,
+    starts: Indices,
+    stops: Indices,
+    targets: Indices,
+    probabilities: Floats,
+    discount: float,
+    held_starts: Indices,
+    held_stops: Indices,
+    bounds: Indices,
+    columns: Indices,
+    weights: Singles,
+) -> None:
+    last = starts.size - 1
+    for state in range(low * _LANES, high * _LANES):
+        soon = min(state + 2 * AHEAD, last)
+        prefetch_row(starts[soon] * (starts[soon] != held_starts[soon]), targets, probabilities)
+        entry = stop = np.uint64(0)
+        if state <= last:
+            entry, stop = np.uint64(starts[state]), np.uint64(stops[state])
+            if entry == held_starts[state] and stop == held_stops[state]:
+                continue
+            held_starts[state], held_stops[state] = entry, stop
+        part, lane = np.uint64(state) // np.uint64(_LANES), np.uint64(state) % np.uint64(_LANES)
+        for place in range(bounds[part], bounds[part + np.uint64(1)]):
+            columns[place, lane], weights[place, lane] = state, 0.0
+            if entry < stop:
+                weight = discount * probabilities[entry]
+                columns[place, lane] = targets[entry]
+                weights[place, lane] = weight if weight > _NEGLIGIBLE else 0.0
+                entry += np.uint64(1)
+
+
+@vector_kernel
+def _first_term(
+    values: Floats, image: Floats, centre: float, size: float, term: Singles, total: Floats
+) -> None:
+    for state in range(values.size):
+        share = (image[state] - values[state] - centre) / size
+        term[state], total[state] = share if abs(share) > _NEGLIGIBLE else 0.0, 0.0
+
+
+@vector_kernel
+def _add_total(total: Floats, scale: float, values: Floats) -> None:
+    for state in range(values.size):
+        values[state] += scale * total[state]
+
+
+@kernel
+def _sweep(
+    low: int,
+    high: int,
+    first_turn: int,
+    last_turn: int,
+    bounds: Indices,
+    columns: Indices,
+    weights: Singles,
+    term: Singles,
+    other: Singles,
+    total: Floats,
+) -> None:
+    """Even turns go from ``term`` to ``other``. Odd ones come back, and add both to the total."""
+    for turn in range(first_turn, last_turn):
+        source, out = (other, term) if turn % 2 else (term, other)
+        for part in range(low, high):
+            _multiply_slice(columns, weights, source, out, bounds[part], bounds[part + 1], part)
+        if turn % 2:
+            for state in range(np.uint64(low * _LANES), np.uint64(high * _LANES)):
+                total[state] += np.float64(term[state]) + np.float64(other[state])
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _multiply_slice(
+    context: Any, columns: Any, weights: Any, source: Any, out: Any, begin: Any, end: Any, part: Any
+) -> Any:
+    """``out[part] = sum over k in begin:end of weights[k] * source[columns[k]]``, for all lanes.
+
+    LLVM does not find this vector form by itself, and its scalar code takes twice as long.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        columns, weights, source, out = (
+            context.make_array(kind)(context, builder, array).data
+            for kind, array in zip(signature.args[:4], arguments, strict=False)
+        )
+        begin, end, part = arguments[4:]
+        vector, index = ir.VectorType(ir.FloatType(), _LANES), part.type
+        zeros = ir.Constant(vector, None)
+
+        def slice_at(array: Any, number: Any) -> Any:
+            first = builder.gep(array, [builder.mul(number, index(_LANES))])
+            return builder.bitcast(first, vector.as_pointer())
+
+        total = cgutils.alloca_once_value(builder, zeros)
+        with cgutils.for_range(builder, end, start=begin) as loop:
+            gathered = zeros
+            for lane in range(_LANES):
+                place = builder.add(builder.mul(loop.index, index(_LANES)), index(lane))
+                column = builder.zext(builder.load(builder.gep(columns, [place])), index)
+                entry = builder.load(builder.gep(source, [column]))
+                gathered = builder.insert_element(gathered, entry, cgutils.int32_t(lane))
+            product = builder.fmul(gathered, builder.load(slice_at(weights, loop.index), align=4))
+            builder.store(builder.fadd(builder.load(total), product), total)
+        # Adding and taking away a small number rounds anything far smaller to exactly 0.
+        small = ir.Constant(vector, [_NEGLIGIBLE * 2**24] * _LANES)
+        result = builder.fsub(builder.fadd(builder.load(total), small), small)
+        builder.store(result, slice_at(out, part), align=4)
+
+    return numba.void(columns, weights, source, out, *[numba.intp] * 3), generate

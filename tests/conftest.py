@@ -1,0 +1,21 @@
+import os
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of public data sets, which is not part of the project."""
+    folder = Path(os.environ.get("VALUEFN_DATA", ROOT.parent / "shared" / "data"))
+    if not folder.is_dir():
+        reason = f"no public data at {folder}; set VALUEFN_DATA"
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def root():
+    return ROOT
