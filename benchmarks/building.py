@@ -22,7 +22,7 @@ def sweeps_per_build():
     """A sweep here is one backup over the caller's matrix, by SciPy's product and a maximum."""
     timing.header("Model", "Build ms", "Sweep ms", "Sweeps")
     for name, (size, _) in SIZES.items():
-        transitions, rewards = arrays = Arrays.of(getattr(vf.gallery, name)(size, 0.95))
+        _, rewards = arrays = Arrays.of(getattr(vf.gallery, name)(size, 0.95))
         values, first = np.ones(len(rewards)), np.arange(0, rewards.size, rewards.shape[1])
 
         def sweep(arrays, values=values, first=first):

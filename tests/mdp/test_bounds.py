@@ -111,12 +111,12 @@ def test_bounds_on_a_policy_that_is_random_and_varies_by_step_hold():
 
 
 def test_bounds_hold_where_long_rows_are_skipped_or_shared():
-    for seed in range(6):
+    for seed in range(4):
         rng = np.random.default_rng(seed)
-        transitions = rng.dirichlet(np.ones(9), size=(9, 6))
+        transitions = rng.dirichlet(np.ones(9), size=(9, 120))
         if seed % 2:
-            transitions = transitions[0][rng.integers(6, size=(9, 6))]
-        rewards = rng.normal(size=(9, 6)) * 0.1 + rng.normal(size=(9, 1))
+            transitions = transitions[0][rng.integers(6, size=(9, 120))]
+        rewards = rng.normal(size=(9, 120)) * 0.1 + rng.normal(size=(9, 1))
         model = vf.MDP(transitions, rewards, discount=0.999)
         for method in "auto", "value_iteration":
             check(vf.solve(model, method=method, tol=1e-11), rational(transitions, rewards))

@@ -25,8 +25,6 @@ Block = tuple[int, int]
 # and the largest takes well under a second, so that Ctrl-C is heard between blocks.
 _LEAST_BLOCK = 120_000
 LARGEST_BLOCK = 8_000_000
-#: Below this, calling a kernel from Python costs about as much as its work.
-SMALL_WORK = 20_000
 
 
 def thread_count(threads: int | None) -> int:
@@ -38,13 +36,15 @@ def thread_count(threads: int | None) -> int:
     return os.cpu_count() or 1
 
 
-def split(size: int, work: int, threads: int, starts: Ints | None = None) -> list[Block]:
+def split(
+    size: int, work: int, threads: int, starts: Ints | None = None, least: int = _LEAST_BLOCK
+) -> list[Block]:
     """Cut ``range(size)`` into blocks that share ``work`` about evenly.
 
     ``starts`` holds the running total of the items' weights, where they differ. The cuts
     depend on ``threads``, so a kernel may reduce over blocks by min or max, never by a sum.
     """
-    count = max(min(threads, work // _LEAST_BLOCK), 1)
+    count = max(min(threads, work // least), 1)
     count = min(count * (1 + work // (count * LARGEST_BLOCK)), size)
     if count <= 1:
         return [(0, size)]

@@ -18,7 +18,11 @@ MOST_VALUES = 2_000_000_000
 
 
 def induct_backward(
-    operator_at: Callable[[int], BellmanOperator], horizon: int, final: Floats, run: Run
+    operator_at: Callable[[int], BellmanOperator],
+    horizon: int,
+    final: Floats,
+    varies: bool,
+    run: Run,
 ) -> Answer:
     """Return values ``(horizon + 1, n)`` and actions ``(horizon, n)``, for ``n`` final values.
 
@@ -33,16 +37,19 @@ def induct_backward(
     actions = np.zeros((horizon, final.size), np.int32)
     values[horizon] = final
     error = worst = 0.0
-    for step in reversed(range(horizon)):
-        operator = operator_at(step)
-        size = operator.n_states
-        change = operator.backup(values[step + 1, :size], values[step, :size])
-        operator.chosen_actions(actions[step, :size])
-        error = (operator.discount * error + change.slack) * (1 + 4 * UNIT)
+    step = horizon
+    while step:
+        operator = operator_at(step - 1)
+        first = step - 1 if varies else int(max(step - run.max_iter + run.iterations, 0))
+        done, change = operator.back_up_steps(values[first : step + 1], actions[first:step])
+        step -= done
+        discount = operator.discount
+        duration = done if discount == 1 else min(done, 1 / (1 - discount))
+        error = (discount**done * error + duration * change.slack) * (1 + 8 * UNIT)
         worst = max(worst, error)
         if not change.size + error < 1e300:
             raise ModelError("The values are too large for floating point. Scale the rewards down.")
-        run.iterations += 1
+        run.iterations += done
         if step and run.at_limit():
             error = _extrapolate(operator_at, step, change, error, values, actions)
             worst = max(worst, error)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -84,13 +84,10 @@ def evaluate_mdp(
 ) -> MDPEvaluation:
     table = policy_table(model, policy)
 
-    @lru_cache(maxsize=1)
-    def operator_of(step: int) -> StoredOperator:
+    def make_operator(step: int) -> StoredOperator:
         return policy_operator(table.plan_at(step), model.discount, run.threads)
 
-    answer = find_values(
-        model, lambda t: operator_of(t if table.varies else 0), method, initial, run
-    )
+    answer = find_values(model, make_operator, table.varies, method, initial, run)
     result = fields(model, answer, method, run)
     if table.probabilities is not None:
         result["policy"] = _by_step(model, table.actions)

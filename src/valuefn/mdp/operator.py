@@ -40,8 +40,15 @@ class BellmanOperator(Protocol):
     def backup(self, values: Floats | None, out: Floats) -> Change:
         """Write ``Tv`` to ``out``. None stands for zeros, for which no transition is read."""
 
+    def back_up_steps(self, values: Floats, actions: Actions) -> tuple[int, Change]:
+        """Back the last row of ``values`` up into the rows above, for one step or more.
+
+        ``actions`` has one row fewer. Returns the number of steps and the last one's change,
+        with the greatest size and slack of them all.
+        """
+
     def chosen_actions(self, out: Actions) -> None:
-        """Write the actions that the last backup chose. Ties keep the earlier choice."""
+        """Write the actions that the last backup chose."""
 
     def rebase(self, base: Floats) -> None:
         """From now on, measure values from ``base``: the fixed point becomes ``v* - base``.

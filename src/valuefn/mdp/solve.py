@@ -18,7 +18,7 @@ from valuefn.mdp.backward_induction import induct_backward
 from valuefn.mdp.bellman import StoredOperator
 from valuefn.mdp.build.names import state_values
 from valuefn.mdp.driver import Answer, Method, iterate
-from valuefn.mdp.methods.auto import Auto
+from valuefn.mdp.methods.auto import auto
 from valuefn.mdp.methods.linear_program import LinearProgram
 from valuefn.mdp.methods.modified_policy_iteration import ModifiedPolicyIteration
 from valuefn.mdp.methods.policy_iteration import PolicyIteration
@@ -30,7 +30,7 @@ MethodName: TypeAlias = Literal[
     "auto", "value_iteration", "policy_iteration", "modified_policy_iteration", "linear_program"
 ]
 METHODS: dict[str, Callable[[StoredOperator, Run], Method]] = {
-    "auto": Auto,
+    "auto": auto,
     "value_iteration": ValueIteration,
     "policy_iteration": PolicyIteration,
     "modified_policy_iteration": ModifiedPolicyIteration,
@@ -44,29 +44,36 @@ def solve_mdp(
 ) -> MDPSolution:
     problem = model._problem
 
-    @lru_cache(maxsize=1)
-    def operator_of(stage: Any) -> StoredOperator:
-        return StoredOperator(stage, model.discount, run.threads)
+    def make_operator(step: int) -> StoredOperator:
+        return StoredOperator(problem.stage_at(step), model.discount, run.threads)
 
-    answer = find_values(model, lambda t: operator_of(problem.stage_at(t)), method, initial, run)
+    answer = find_values(model, make_operator, len(problem.stages) > 1, method, initial, run)
     return checked(MDPSolution(**fields(model, answer, method, run)), answer, run)
 
 
 def find_values(
     model: MDP,
-    operator_at: Callable[[int], StoredOperator],
+    make_operator: Callable[[int], StoredOperator],
+    varies: bool,
     method: str,
     initial: MDPSolution | ArrayLike | None,
     run: Run,
 ) -> Answer:
-    """Hand the operators to the driver that the model's criterion calls for."""
+    """Hand the operator, or one for each step if it ``varies``, to the criterion's driver."""
     if method not in METHODS:
         raise ModelError(f"There is no method {method!r}. Choose from {', '.join(METHODS)}.")
     if model.horizon is not None:
         if initial is not None:
             raise TypeError("initial does not apply to a model with a horizon.")
-        return induct_backward(operator_at, model.horizon, model._problem.final_rewards(), run)
-    operator = operator_at(0)
+        cached = lru_cache(maxsize=1)(make_operator)
+        return induct_backward(
+            lambda step: cached(step * varies),
+            model.horizon,
+            model._problem.final_rewards(),
+            varies,
+            run,
+        )
+    operator = make_operator(0)
     guess = None if initial is None else _read_initial(model, initial, operator)
     return iterate(operator, METHODS[method](operator, run), guess, run)
 

@@ -155,19 +155,26 @@ def expectation(
     """Return the mean of ``values`` under the entries ``start:stop`` of a `Rows`."""
     entry, end, one = np.uint64(start), np.uint64(stop), np.uint64(1)
     total = 0.0
-    if end - entry >= np.uint64(8):
-        # Separate sums, because one would wait on each addition.
-        second = third = fourth = 0.0
-        while end - entry >= np.uint64(4):
+    if end - entry <= np.uint64(4):
+        # A fixed count lets the compiler unroll this fully, with none of a loop's set-up.
+        for _ in range(4):
+            if entry == end:
+                break
             total += probabilities[entry] * values[targets[entry]]
             entry += one
-            second += probabilities[entry] * values[targets[entry]]
-            entry += one
-            third += probabilities[entry] * values[targets[entry]]
-            entry += one
-            fourth += probabilities[entry] * values[targets[entry]]
-            entry += one
-        total = (total + second) + (third + fourth)
+        return total
+    # Separate sums, because one would wait on each addition.
+    second = third = fourth = 0.0
+    while end - entry >= np.uint64(4):
+        total += probabilities[entry] * values[targets[entry]]
+        entry += one
+        second += probabilities[entry] * values[targets[entry]]
+        entry += one
+        third += probabilities[entry] * values[targets[entry]]
+        entry += one
+        fourth += probabilities[entry] * values[targets[entry]]
+        entry += one
+    total = (total + second) + (third + fourth)
     while entry < end:
         total += probabilities[entry] * values[targets[entry]]
         entry += one

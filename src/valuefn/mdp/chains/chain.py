@@ -56,7 +56,7 @@ class Chain:
         size, rows = choice.size, pairs.rows
         starts, stops, earned = np.empty_like(choice), np.empty_like(choice), np.empty(size)
         arguments = choice, pairs.row, rows.starts, rewards, starts, stops, earned
-        n_entries = sum(run_blocks(_look_up, split(size, 2 * size, threads), threads, *arguments))
+        n_entries = sum(run_blocks(look_up, split(size, 2 * size, threads), threads, *arguments))
         return cls(starts, stops, *rows[1:], earned, discount, n_entries, threads, shifts_freely)
 
     @classmethod
@@ -123,7 +123,7 @@ def _steps_are_short(starts: Indices, stops: Indices, targets: Indices, stride: 
 
 
 @kernel
-def _look_up(
+def look_up(
     low: int,
     high: int,
     choice: Indices,

@@ -12,9 +12,9 @@ from valuefn.mdp.chains.chain import Chain
 
 def solve_dense(chain: Chain, values: Floats) -> None:
     """Overwrite ``values`` with the chain's solution."""
-    matrix = np.zeros((chain.n_states, chain.n_states))
+    matrix = np.empty((chain.n_states, chain.n_states))
     values[:] = chain.rewards
-    _eliminate(*chain.arrays, chain.discount, matrix, values)
+    eliminate(*chain.arrays, chain.discount, matrix, values)
 
 
 def solve_sparse(chain: Chain, values: Floats, run: Run) -> None:
@@ -30,7 +30,7 @@ def solve_sparse(chain: Chain, values: Floats, run: Run) -> None:
 
 
 @vector_kernel
-def _eliminate(
+def eliminate(
     starts: Indices,
     stops: Indices,
     targets: Indices,
@@ -42,6 +42,8 @@ def _eliminate(
     """Substitute states away from the last to the first. An M-matrix needs no pivoting."""
     size = values.size
     for state in range(size):
+        for column in range(size):
+            matrix[state, column] = 0.0
         for entry in range(starts[state], stops[state]):
             matrix[state, targets[entry]] += discount * probabilities[entry]
     for last in range(size - 1, -1, -1):

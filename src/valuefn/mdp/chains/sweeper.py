@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 
 from valuefn.core.arrays import Floats, Indices, offsets
 from valuefn.core.jit import kernel, vector_kernel
+from valuefn.core.rounds import Tickets, cut_rounds, next_ticket, run_rounds
 from valuefn.core.threads import LARGEST_BLOCK, run_blocks, split
 from valuefn.mdp.chains.chain import Chain, Residual
 from valuefn.mdp.storage import AHEAD, NONE, prefetch_row
@@ -55,7 +56,7 @@ class Sweeper:
             self._held.fill(NONE)
             #: About what one sweep costs, in transitions read by a backup.
             self.work = (self._slices[1].size + 2 * self._term.size) // 3
-            self._blocks = split(self._widths.size, self.work, chain.threads, bounds)
+            self._edges = cut_rounds(self._widths.size, self.work, chain.threads, bounds)
         blocks = split(self._widths.size, chain.work, chain.threads)
         arguments = *chain.arrays, chain.discount, *self._held, *self._slices
         run_blocks(_copy_changed, blocks, chain.threads, *arguments)
@@ -65,14 +66,10 @@ class Sweeper:
         """Add up to ``2 * times`` terms; return the times, and the size of the last term."""
         assert self._slices is not None
         times = max(min(times, LARGEST_BLOCK // self.work), 1)
-        term, other, total = self._term, self._next_term, self._total
-        if len(self._blocks) == 1:
-            _sweep(0, self._widths.size, 0, 2 * times, *self._slices, term, other, total)
-        else:
-            for turn in range(2 * times):
-                arguments = turn, turn + 1, *self._slices, term, other, total
-                run_blocks(_sweep, self._blocks, self._chain.threads, *arguments)
-        last = term[: self._chain.n_states]
+        vectors = self._term, self._next_term, self._total
+        edges, threads = self._edges, self._chain.threads
+        run_rounds(_sweep, 2 * times, edges.size - 1, threads, edges, *self._slices, *vectors)
+        last = self._term[: self._chain.n_states]
         return times, self._scale * self._chain.residual(float(last.min()), float(last.max())).size
 
     def finish(self, image: Floats) -> None:
@@ -140,10 +137,8 @@ def _add_total(total: Floats, scale: float, values: Floats) -> None:
 
 @kernel
 def _sweep(
-    low: int,
-    high: int,
-    first_turn: int,
-    last_turn: int,
+    tickets: Tickets,
+    edges: Tickets,
     bounds: Indices,
     columns: Indices,
     weights: Singles,
@@ -152,13 +147,17 @@ def _sweep(
     total: Floats,
 ) -> None:
     """Even turns go from ``term`` to ``other``. Odd ones come back, and add both to the total."""
-    for turn in range(first_turn, last_turn):
+    ticket = next_ticket(tickets, False)
+    while ticket >= 0:
+        turn, block = divmod(ticket, edges.size - 1)
+        low, high = edges[block], edges[block + 1]
         source, out = (other, term) if turn % 2 else (term, other)
         for part in range(low, high):
             _multiply_slice(columns, weights, source, out, bounds[part], bounds[part + 1], part)
         if turn % 2:
             for state in range(np.uint64(low * _LANES), np.uint64(high * _LANES)):
                 total[state] += np.float64(term[state]) + np.float64(other[state])
+        ticket = next_ticket(tickets, True)
 
 
 @intrinsic  # type: ignore[untyped-decorator]

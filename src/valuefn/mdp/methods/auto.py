@@ -11,7 +11,7 @@ from valuefn.core.run import Run
 from valuefn.mdp.bellman import StoredOperator
 from valuefn.mdp.chains.chain import Chain, Residual
 from valuefn.mdp.chains.solver import DENSE_STATES
-from valuefn.mdp.driver import Position
+from valuefn.mdp.driver import Method, Position
 from valuefn.mdp.methods.forcing import Forcing
 from valuefn.mdp.methods.modified_policy_iteration import ModifiedPolicyIteration
 from valuefn.mdp.methods.policy_iteration import PolicyIteration
@@ -22,7 +22,11 @@ from valuefn.mdp.methods.wave import Waves
 _BEST_SOLVE, _USUAL_SOLVE = 25, 70
 
 
-class Auto:
+def auto(operator: StoredOperator, run: Run) -> Method:
+    return (PolicyIteration if operator.n_states <= DENSE_STATES else _Auto)(operator, run)
+
+
+class _Auto:
     def __init__(self, operator: StoredOperator, run: Run) -> None:
         self._operator = operator
         self._solving = PolicyIteration(operator, run)
@@ -31,9 +35,6 @@ class Auto:
         self._solve_cost = _BEST_SOLVE
 
     def __call__(self, position: Position) -> None:
-        if self._operator.n_states <= DENSE_STATES:
-            self._solving(position)
-            return
         waved = self._waves.send_if_useful(position)
         chain = self._operator.chain()
         residual = chain.residual(position.change.low, position.change.high)

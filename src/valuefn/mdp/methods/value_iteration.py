@@ -15,7 +15,5 @@ class ValueIteration:
 
     def __call__(self, position: Position) -> None:
         run = self._run
-        pairs = int(min(run.iterations // 16, run.max_iter - run.iterations - 1)) // 2
-        run.iterations += 2 * self._operator.back_up_twice(
-            position.backed_up, position.values, pairs
-        )
+        times = int(min(run.iterations // 16, run.max_iter - run.iterations - 1))
+        run.iterations += self._operator.back_up_often(position.backed_up, times)
