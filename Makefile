@@ -16,7 +16,7 @@ lint: $(VENV)/has-test $(VENV)/has-lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# The newest peers need Python 3.12 or later. ARGS picks suites: see docs/benchmarks.md.
+# The newest peers need Python 3.12 or later. ARGS picks suites: see docs/benchmarks/README.md.
 benchmark: $(VENV)/has-peers
 	$(BIN)/python -m benchmarks $(ARGS)
 
