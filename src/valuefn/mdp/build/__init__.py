@@ -1,0 +1,1 @@
+"""From a caller's arrays, functions or tables to checked storage."""
