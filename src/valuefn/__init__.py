@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from valuefn.core.protocols import Controller, Policy
     from valuefn.core.run import Progress
     from valuefn.core.transitions import Simulation, Transitions
+    from valuefn.formats.files import load, save
     from valuefn.mdp.evaluation import MDPEvaluation
     from valuefn.mdp.model import MDP
     from valuefn.mdp.solution import MDPSolution
@@ -30,6 +31,8 @@ _HOMES = {
     "MDPEvaluation": "mdp.evaluation",
     "MDP": "mdp.model",
     "MDPSolution": "mdp.solution",
+    "load": "formats.files",
+    "save": "formats.files",
     "evaluate": "verbs",
     "simulate": "verbs",
     "solve": "verbs",
@@ -48,6 +51,8 @@ __all__ = [
     "Transitions",
     "evaluate",
     "gallery",
+    "load",
+    "save",
     "simulate",
     "solve",
 ]
