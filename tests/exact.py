@@ -126,3 +126,40 @@ def assert_bounds_hold(solution, truth, achieved=None):
     if achieved is not None:
         shortfall = abs(truth - np.array(achieved, dtype=object)).max()
         assert shortfall <= Fraction(solution.policy_loss_bound)
+
+
+def _long_run(model, policy):
+    """Return the policy's rewards and rows, who reaches whom, and each state's exact gain."""
+    rewards, rows = zip(*map(mix, model, policy), strict=True)
+    size = len(rows)
+    reaches = np.linalg.matrix_power(np.eye(size) + (np.array(rows) > 0), size) > 0
+    recurrent = [bool((reaches[:, i] >= reaches[i]).all()) for i in range(size)]
+    # The unknowns are the gains, then relative values that are 0 in each class's first state.
+    matrix, right = [], []
+    for i, row in enumerate(rows):
+        stays = [(i == j) - p for j, p in enumerate(row)]
+        unit, zeros = [Fraction(i == j) for j in range(size)], [Fraction(0)] * size
+        is_first = recurrent[i] and reaches[i].argmax() == i and any(row)
+        matrix += [zeros + unit if is_first else stays + zeros, unit + stays]
+        right += [Fraction(0), rewards[i]]
+    return rewards, rows, reaches, recurrent, solve_linear(matrix, right)[:size]
+
+
+def policy_gains(model, policy):
+    return _long_run(model, policy)[-1]
+
+
+def policy_totals(model, policy):
+    """Exact totals: infinite where a class that is reached gains or loses, NaN if undefined."""
+    rewards, rows, reaches, recurrent, gains = _long_run(model, policy)
+    matrix = [
+        [Fraction(i == j) - p * (not recurrent[i]) for j, p in enumerate(row)]
+        for i, row in enumerate(rows)
+    ]
+    totals = solve_linear(
+        matrix, [r * (not closed) for r, closed in zip(rewards, recurrent, strict=True)]
+    )
+    for i, j in np.argwhere(reaches):
+        if recurrent[j] and rewards[j]:
+            totals[i] = totals[i] + (float(np.sign(gains[j])) or np.nan) * np.inf
+    return totals

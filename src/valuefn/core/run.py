@@ -8,11 +8,11 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from dataclasses import dataclass
-from typing import Self, TypeVar
+from typing import Self, TypeVar, cast
 
 from valuefn.core.arrays import as_count, as_number
 from valuefn.core.errors import ModelError
-from valuefn.core.threads import thread_count
+from valuefn.core.threads import LARGEST_BLOCK, thread_count
 
 _Result = TypeVar("_Result")
 
@@ -86,6 +86,11 @@ class Run:
         if self._callback is not None:
             self._callback(Progress(self.iterations, self.seconds, error_bound, fraction))
 
+    def side_job(self, max_iter: int | None = None) -> Run:
+        """Return a run with its own count and no progress, which ends when this one must."""
+        left = max(self.time_limit - self.seconds, 0.0)
+        return Run(time_limit=left, max_iter=max_iter, threads=self.threads)
+
     def wait_for(self, call: Callable[[], _Result]) -> _Result | None:
         """Make a long call into native code, and still answer Ctrl-C and the time limit.
 
@@ -104,6 +109,13 @@ class Run:
             if self.out_of_time():
                 return None
         return outcome.result()
+
+
+def interruptibly(work: int, kernel: Callable[..., _Result], *arguments: object) -> _Result:
+    """Call a kernel that cannot be cut into blocks, and still answer Ctrl-C if it is long."""
+    if work <= LARGEST_BLOCK:
+        return kernel(*arguments)
+    return cast(_Result, Run().wait_for(lambda: kernel(*arguments)))
 
 
 def _not_negative(value: float, name: str) -> float:

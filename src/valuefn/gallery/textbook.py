@@ -44,7 +44,7 @@ def gridworld(discount: float | None = 0.9, *, horizon: int | None = None) -> MD
 
 def gambler(
     goal: int = 100,
-    discount: float | None = None,
+    discount: float | None = 1.0,
     heads: float = 0.4,
     *,
     horizon: int | None = None,

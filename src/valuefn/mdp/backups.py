@@ -124,11 +124,13 @@ def back_up_rounds(
     extremes: Floats,
     choice: Indices,
     pair_actions: Actions,
+    inertia: float,
     *model: Any,
 ) -> None:
     """Back each row of ``table`` up into the one above, from the last, and round again at the top.
 
     Each block's row of ``extremes`` gets its last changes, and the most that any round reached.
+    Each value keeps the share ``inertia`` of its old one.
     """
     ticket = next_ticket(tickets, False)
     while ticket >= 0:
@@ -136,6 +138,9 @@ def back_up_rounds(
         low, high, above = edges[block], edges[block + 1], (-2 - turn) % len(table)
         arguments: Any = low, high, *model, table[(above + 1) % len(table)], table[above], choice
         least, greatest, size = back_up(*arguments)
+        for state in range(low, high if inertia else low):
+            old = table[(above + 1) % len(table), state]
+            table[above, state] += inertia * (old - table[above, state])
         if len(actions):
             take_actions(low, high, pair_actions, choice, actions[above])
         extremes[block, 0], extremes[block, 1] = least, greatest

@@ -83,13 +83,13 @@ class StoredOperator:
         self.chosen_actions(actions[-1])
         return 1, change
 
-    def back_up_often(self, values: Floats, times: int) -> int:
+    def back_up_often(self, values: Floats, times: int, inertia: float) -> int:
         """Back ``values`` up in place at most ``times``, where that is quicker than one by one."""
         times = min(times, LARGEST_BLOCK // self.work)
         if times < 4 or not self.is_plain:
             return 0
         table = np.array([values, values])
-        self._back_up_rounds(times, table, np.empty((0, 0), np.int32))
+        self._back_up_rounds(times, table, np.empty((0, 0), np.int32), inertia)
         values[:] = table[(1 - times) % 2]
         return times
 
@@ -113,10 +113,12 @@ class StoredOperator:
             0.0,
         )
 
-    def _back_up_rounds(self, rounds: int, table: Floats, actions: Actions) -> Change:
+    def _back_up_rounds(
+        self, rounds: int, table: Floats, actions: Actions, inertia: float = 0.0
+    ) -> Change:
         edges = cut_rounds(self.n_states, self.work, self.threads, self.pairs.first)
         extremes = np.zeros((edges.size - 1, 4))
-        outputs = table, actions, extremes, self.choice, self.pairs.actions
+        outputs = table, actions, extremes, self.choice, self.pairs.actions, inertia
         run_rounds(
             back_up_rounds,
             rounds,

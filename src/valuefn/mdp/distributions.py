@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from valuefn.core.arrays import Bools, Floats, Ints
 from valuefn.core.run import Run
 from valuefn.mdp.chains.chain import Chain
 from valuefn.mdp.chains.solver import ChainSolver
+from valuefn.mdp.graph.components import closed_components
 from valuefn.mdp.mixture import policy_operator
 from valuefn.mdp.policies import PolicyTable
 
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
 def occupancy(policy: PolicyTable) -> Floats:
     problem = policy.problem
     size, criterion = problem.n_states, problem.criterion
+    if criterion.is_total:
+        return _total_visits(policy)[:size]
     if criterion.horizon is None:
         moves = _moves(policy, 0)[:size, :size]
         return _visits(moves, problem.start_chances(), criterion.discount) * _live(policy, 0)
@@ -32,26 +35,42 @@ def occupancy(policy: PolicyTable) -> Floats:
     return visits
 
 
+def _total_visits(policy: PolicyTable) -> Floats:
+    """With no discount, a closed class that can be reached is visited without end."""
+    moves, start, _, closed = _classes(policy)
+    visits = np.zeros(closed.size)
+    visits[~closed] = _visits(moves[~closed][:, ~closed], start[~closed], 1.0)
+    reached = reachable(policy)
+    visits[closed & reached & ~policy.plan_at(0).stage.pairs.terminal] = np.inf
+    return visits
+
+
+def reachable(policy: PolicyTable) -> Bools:
+    """Return the states that a constant policy can visit from the start."""
+    from scipy.sparse.csgraph import dijkstra
+
+    starts = np.flatnonzero(policy.problem.start_chances())
+    steps = dijkstra(_moves(policy, 0), indices=starts, unweighted=True, min_only=True)
+    return np.isfinite(steps)
+
+
+def _classes(policy: PolicyTable) -> tuple[csr_array, Floats, Ints, Bools]:
+    """Return the chain, its start, each state's class, and whether that class is closed."""
+    pairs = policy.plan_at(0).stage.pairs
+    start = np.zeros(pairs.n_states)
+    start[: policy.problem.n_states] = policy.problem.start_chances()
+    components, closed = closed_components(pairs, np.ones(pairs.row.size, np.bool_))
+    classes = components.of_state.astype(np.intp)
+    return _moves(policy, 0), start, classes, closed[classes]
+
+
 def stationary(policy: PolicyTable) -> Floats:
     """Weigh each closed class's own distribution by the chance of ending up in it."""
-    from scipy.sparse.csgraph import connected_components
-
-    moves = _moves(policy, 0)
-    start = np.zeros(moves.shape[0])
-    start[: policy.problem.n_states] = policy.problem.start_chances()
-    n_classes, classes = connected_components(moves, connection="strong")
-    sources, targets = moves.nonzero()
-    leaky = np.zeros(n_classes, np.bool_)
-    leaky[classes[sources[classes[sources] != classes[targets]]]] = True
-    closed = ~leaky[classes]
-
-    arrivals = start
-    if np.count_nonzero(~leaky) > 1 and leaky.any():
-        passing = _visits(moves[~closed][:, ~closed], start[~closed], 1.0)
-        arrivals = start + passing @ moves[~closed]
-    weights: Any = np.bincount(classes[closed], arrivals[closed], n_classes)
-    weights = weights / weights.sum() if np.count_nonzero(~leaky) > 1 else 1.0 - leaky
-
+    moves, start, classes, closed = _classes(policy)
+    weights = np.ones(classes.max() + 1)
+    if np.ptp(classes[closed]):
+        arrivals = start + _visits(moves[~closed][:, ~closed], start[~closed], 1.0) @ moves[~closed]
+        weights = np.bincount(classes[closed], arrivals[closed]) / arrivals[closed].sum()
     shares = _between_returns(moves[closed][:, closed], classes[closed])
     shares *= weights[classes[closed]] / np.bincount(classes[closed], shares)[classes[closed]]
     distribution = np.zeros(closed.size)

@@ -11,32 +11,15 @@ from valuefn.core.arrays import Actions, Floats
 from valuefn.core.errors import ModelError
 from valuefn.core.rounding import UNIT
 from valuefn.core.run import Run
-from valuefn.mdp.certificate import Certificate, certify_discounted
-from valuefn.mdp.operator import BellmanOperator, Change
+from valuefn.mdp.certificate import Certificate, Prover
+from valuefn.mdp.operator import BellmanOperator, Position
 
 #: The default tolerance, as a share of the median size of the nonzero values.
 RELATIVE_TOLERANCE = 1e-8
 # Nor does the default ask for more than this share of the largest value. It is far below that
 # value's own last digit, so that a huge penalty in one state does not blur the others.
 _FINEST = 2.0**-20 * UNIT
-_MOST_REBASES = 6
-
-
-class Position(NamedTuple):
-    """Where the iteration stands after a backup that was not good enough.
-
-    Attributes:
-        values: The backup's input. A method may use it as scratch.
-        backed_up: Its output, which the method turns into the next input.
-        enough: A residual this small would meet the tolerance, or the limit of rounding.
-        base: What the operator measures values from, if it has been rebased.
-    """
-
-    values: Floats
-    backed_up: Floats
-    change: Change
-    enough: float
-    base: Floats | None
+_MOST_REBASES, _MOST_STALLS = 6, 1000
 
 
 class Method(Protocol):
@@ -50,6 +33,7 @@ class Answer(NamedTuple):
     Attributes:
         settled: Whether the iteration ended by itself, and not at the caller's limit.
         converged: Whether the tolerance was met.
+        gain: The average per step, where that is the criterion.
     """
 
     values: Floats
@@ -58,16 +42,19 @@ class Answer(NamedTuple):
     loss: float
     settled: bool
     converged: bool
+    gain: float = 0.0
 
 
-def iterate(operator: BellmanOperator, method: Method, initial: Floats | None, run: Run) -> Answer:
+def iterate(
+    operator: BellmanOperator, prover: Prover, method: Method, initial: Floats | None, run: Run
+) -> Answer:
     """Improve the values until the proved error meets the tolerance, or cannot."""
     values, backed_up = np.zeros(operator.n_states), np.empty(operator.n_states)
     change = operator.backup(None, backed_up)
     reward_scale = max(-change.low, change.high)
     if initial is not None and reward_scale:
         # No value lies outside this range, so clipping only disarms an absurd guess.
-        reach = 2 * reward_scale / (1 - operator.discount)
+        reach = 2 * reward_scale * prover.reach
         np.clip(initial, -reach, reach, out=values)
         change = operator.backup(values, backed_up)
     base: Floats | None = None
@@ -75,40 +62,43 @@ def iterate(operator: BellmanOperator, method: Method, initial: Floats | None, r
 
     while True:
         run.iterations += 1
-        proof = certify_discounted(change, operator.discount)
-        size = base_size + change.size + max(-change.low, change.high) + abs(proof.shift)
+        size = base_size + change.size + max(-change.low, change.high)
+        proof = prover.estimate(change, size)
+        size += abs(proof.shift)
         if not proof.error + size < 1e300:
             raise ModelError("The values are too large for floating point. Scale the rewards down.")
         target = RELATIVE_TOLERANCE * size if run.tol is None else run.tol
         stalls = 0 if proof.spread < least_spread else stalls + 1
         least_spread = min(least_spread, proof.spread)
-        limited = run.at_limit()
-        if proof.error <= target or limited or _is_noise(proof, stalls):
-            estimate = backed_up + proof.shift
-            if base is not None:
-                estimate += base
+        if stalls > _MOST_STALLS + 2 * operator.n_states:  # news can take a step per state
+            proof = proof._replace(is_final=True)
+        limited, is_noise = run.at_limit(), _is_noise(proof, stalls)
+        if proof.error <= target or limited or is_noise or proof.is_final:
+            estimate = backed_up + proof.shift if base is None else backed_up + proof.shift + base
             # Writing the values down as floats is an error that no iteration can remove.
             fixed = 3 * UNIT * size
             if run.tol is None:
-                target = max(_typical_error(estimate), _FINEST * max(size, reward_scale))
+                target = RELATIVE_TOLERANCE * prover.scale(estimate, proof, reward_scale)
+                target = max(target, _FINEST * max(size, reward_scale))
             else:
                 target = run.tol - fixed if run.tol > 1.01 * fixed else fixed / 100
-            error = proof.error + fixed
-            exhausted = rebases == _MOST_REBASES and _is_noise(proof, stalls)
-            settled = proof.error <= target or exhausted
+            exhausted = rebases == _MOST_REBASES and is_noise
+            if not proof.is_proof and (
+                proof.error <= target or limited or exhausted or proof.is_final
+            ):
+                proof = prover.confirm(proof, Position(values, backed_up, change, target, base))
+                least_spread = math.inf
+            settled = proof.error <= target or exhausted or proof.is_final
             if settled or limited:
-                run.report(error, 1.0)
-                bar = (
-                    max(RELATIVE_TOLERANCE * size, 2 * fixed + target)
-                    if run.tol is None
-                    else run.tol
-                )
-                actions = np.empty(estimate.size, np.int32)
+                error, actions = proof.error + fixed, np.empty(estimate.size, np.int32)
                 operator.chosen_actions(actions)
-                return Answer(
-                    estimate, actions, error, proof.loss, settled, settled and error <= bar
-                )
-            if _is_noise(proof, stalls) and (stalls or proof.rounding > target / 4):
+                run.report(error, 1.0)
+                bar = run.tol
+                if bar is None:
+                    bar = max(RELATIVE_TOLERANCE * size, 2 * fixed + target)
+                met = settled and error <= bar
+                return Answer(estimate, actions, error, proof.loss, settled, met, proof.gain)
+            if is_noise and (stalls or proof.rounding > target / 4 or proof.error == math.inf):
                 base, base_size = estimate, float(np.abs(estimate).max())
                 rebases, stalls, least_spread = rebases + 1, 0, math.inf
                 operator.rebase(base)
@@ -118,8 +108,9 @@ def iterate(operator: BellmanOperator, method: Method, initial: Floats | None, r
         elif run.tol is None:
             target /= 8  # the median is not worth finding yet, and is below the largest value
 
-        first_error = max(first_error, proof.error)
-        run.report(proof.error, _share_done(first_error, proof.error, target))
+        first_error = max(first_error, proof.error if proof.error < math.inf else 0.0)
+        done = _share_done(first_error, proof.error, target)
+        run.report(proof.error if proof.is_proof else math.inf, done)
         enough = max(target - proof.rounding, proof.rounding) / proof.duration / 2
         method(Position(values, backed_up, change, enough, base))
         values, backed_up = backed_up, values
@@ -130,13 +121,6 @@ def _is_noise(proof: Certificate, stalls: int) -> bool:
     """Whether rounding is all that is left. A periodic chain can trap it, magnified again."""
     magnified = stalls >= 4 and proof.spread <= min(proof.duration, 1e9) * proof.rounding
     return proof.spread <= 2 * proof.rounding or magnified
-
-
-def _typical_error(values: Floats) -> float:
-    sizes = np.abs(values)
-    middle = (2 * sizes.size - 1 - np.count_nonzero(sizes)) // 2  # the zeros sort first
-    sizes.partition(middle)
-    return RELATIVE_TOLERANCE * float(sizes[middle])
 
 
 def _share_done(first: float, now: float, target: float) -> float:

@@ -13,8 +13,6 @@ from valuefn.core.arrays import Floats, read_only
 from valuefn.core.errors import ModelError
 from valuefn.core.rounding import UNIT
 from valuefn.core.run import Run
-from valuefn.mdp.bellman import StoredOperator
-from valuefn.mdp.mixture import policy_operator
 from valuefn.mdp.model import MDP
 from valuefn.mdp.policies import PolicyLike, PolicyTable, read_policy
 from valuefn.mdp.solution import MDPSolution
@@ -60,7 +58,9 @@ class MDPEvaluation(MDPSolution):
     @cached_property
     def _shortfall(self) -> float:
         best = solve_mdp(self.model, "auto", None, Run())
-        gap = float(np.abs(best.values - self.values).max())
+        differs = best.values != self.values  # equal infinities are no loss
+        gap = float(np.abs(best.values[differs] - self.values[differs]).max(initial=0))
+        gap = abs(best.value - self.value) if self.model.average else gap
         return (gap + best.error_bound + self.error_bound) * (1 + 4 * UNIT)
 
 
@@ -84,10 +84,7 @@ def evaluate_mdp(
 ) -> MDPEvaluation:
     table = policy_table(model, policy)
 
-    def make_operator(step: int) -> StoredOperator:
-        return policy_operator(table.plan_at(step), model.discount, run.threads)
-
-    answer = find_values(model, make_operator, table.varies, method, initial, run)
+    answer = find_values(model._problem, table.plan_at, table.varies, method, initial, run)
     result = fields(model, answer, method, run)
     if table.probabilities is not None:
         result["policy"] = _by_step(model, table.actions)

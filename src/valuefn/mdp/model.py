@@ -49,9 +49,10 @@ class MDP:
         rewards: To be maximised: ``(S, A)``; ``(S,)``, earned on leaving the state; or per
             transition, shaped like ``transitions``. ``-inf`` forbids a pair.
         costs: To be minimised, in place of ``rewards``. ``inf`` forbids a pair.
-        discount: What a reward is worth one step later.
+        discount: What a reward is worth one step later. 1 asks for the plain total.
         horizon: The number of decisions, if they are finitely many. The discount is then 1
             unless it is given.
+        average: Optimise the long-run average per step, with no discount or horizon.
         start: A state's label, or a distribution as a dict or an array. Default: uniform.
         terminal: States where the process has ended, worth 0: labels, a mask or a predicate.
         allowed: ``(S, A)`` booleans. The row of a forbidden pair is ignored.
@@ -80,6 +81,7 @@ class MDP:
         costs: Numbers | None = None,
         discount: float | None = None,
         horizon: int | None = None,
+        average: bool = False,
         start: Start = None,
         terminal: Terminal = None,
         allowed: ArrayLike | None = None,
@@ -88,7 +90,7 @@ class MDP:
         actions: Iterable[Hashable] | None = None,
         axes: Axes | None = None,
     ) -> None:
-        criterion = Criterion.checked(discount, horizon)
+        criterion = Criterion.checked(discount, horizon, average)
         if (rewards is None) == (costs is None):
             raise ModelError("Give either rewards, to be maximised, or costs, to be minimised.")
         layout = read_layout(transitions, axes, name="transitions")
@@ -122,6 +124,7 @@ class MDP:
         minimize: bool = False,
         discount: float | None = None,
         horizon: int | None = None,
+        average: bool = False,
         terminal: Terminal = None,
         final_values: StateValues | None = None,
         max_states: int | None = None,
@@ -150,7 +153,7 @@ class MDP:
         """
         from valuefn.implicit.enumeration import enumerate_model
 
-        criterion = Criterion.checked(discount, horizon)
+        criterion = Criterion.checked(discount, horizon, average)
         stage, names, chances = enumerate_model(
             outcomes, actions, start, terminal, minimize, max_states, max_transitions
         )
@@ -164,6 +167,7 @@ class MDP:
         *,
         discount: float | None = None,
         horizon: int | None = None,
+        average: bool = False,
         start: Start = None,
         terminal: Terminal = None,
         final_values: StateValues | None = None,
@@ -179,7 +183,7 @@ class MDP:
         """
         from valuefn.formats.table import read_model_table
 
-        criterion = Criterion.checked(discount, horizon)
+        criterion = Criterion.checked(discount, horizon, average)
         stage, names = read_model_table(table, rewards, terminal)
         return cls._of(Problem.checked((stage,), names, criterion, start, final_values))
 
@@ -190,6 +194,7 @@ class MDP:
         *,
         discount: float | None = None,
         horizon: int | None = None,
+        average: bool = False,
         start: Start = None,
         final_values: StateValues | None = None,
     ) -> Self:
@@ -200,7 +205,7 @@ class MDP:
         """
         from valuefn.mdp.build.gym import read_environment
 
-        criterion = Criterion.checked(discount, horizon)
+        criterion = Criterion.checked(discount, horizon, average)
         stage, names, own_start = read_environment(env)
         start = own_start if start is None else start
         return cls._of(Problem.checked((stage,), names, criterion, start, final_values))
@@ -234,6 +239,8 @@ class MDP:
         costs: Numbers | None = None,
         discount: float | _Keep | None = _KEEP,
         horizon: int | _Keep | None = _KEEP,
+        average: bool | None = None,
+        must_end: bool | None = None,
         start: Start | _Keep = _KEEP,
         terminal: Terminal | _Keep = _KEEP,
         allowed: ArrayLike | None = None,
@@ -246,6 +253,10 @@ class MDP:
 
         The rows of forbidden pairs and terminal states were never stored, so only new
         ``transitions`` can bring them back.
+
+        Args:
+            must_end: With ``discount=1``, count never reaching a terminal state as infinitely
+                bad, even where waiting is free.
         """
         old = self._problem
         if rewards is not None and costs is not None:
@@ -256,10 +267,16 @@ class MDP:
             Labels.checked(self.actions if actions is None else actions, self.n_actions, "action"),
             self.minimize if payoffs is None else rewards is None,
         )
+        # Naming a criterion of another kind drops the old one.
+        if average is None:
+            average = self.average and discount is _KEEP and horizon is _KEEP
         criterion = Criterion.checked(
-            self.discount if discount is _KEEP else discount,
-            self.horizon if horizon is _KEEP else horizon,
+            (None if average else self.discount) if discount is _KEEP else discount,
+            (None if average else self.horizon) if horizon is _KEEP else horizon,
+            average,
         )
+        if must_end or (must_end is None and self.must_end and criterion.is_total):
+            criterion = Criterion.checked(criterion.discount, criterion.horizon, average, True)
         stages, origin = old.stages, self._origin
         if terminal is not _KEEP or any(x is not None for x in (transitions, payoffs, allowed)):
             ended = self.terminal if terminal is _KEEP else terminal_mask(terminal, names.states)
@@ -302,6 +319,14 @@ class MDP:
     @property
     def horizon(self) -> int | None:
         return self._problem.criterion.horizon
+
+    @property
+    def average(self) -> bool:
+        return self._problem.criterion.average
+
+    @property
+    def must_end(self) -> bool:
+        return self._problem.criterion.must_end
 
     @property
     def minimize(self) -> bool:

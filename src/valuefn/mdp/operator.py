@@ -28,6 +28,23 @@ class Change(NamedTuple):
     slack: float
 
 
+class Position(NamedTuple):
+    """Where the iteration stands after a backup that was not good enough.
+
+    Attributes:
+        values: The backup's input. A method may use it as scratch.
+        backed_up: Its output, which the method turns into the next input.
+        enough: A residual this small would meet the tolerance, or the limit of rounding.
+        base: What the operator measures values from, if it has been rebased.
+    """
+
+    values: Floats
+    backed_up: Floats
+    change: Change
+    enough: float
+    base: Floats | None
+
+
 class BellmanOperator(Protocol):
     """``(Tv)(s) = max over a of R(s, a) + discount * sum P(s' | s, a) v(s')``.
 

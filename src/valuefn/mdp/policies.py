@@ -29,7 +29,7 @@ class Plan(NamedTuple):
     """A stage with only the pairs that a policy uses, and their chances unless it is certain."""
 
     stage: Stage
-    weights: Floats
+    weights: Floats = NO_FLOATS
 
 
 @dataclass(frozen=True, eq=False)
@@ -171,7 +171,7 @@ def _certain_plan(stage: Stage, actions: Actions, names: Names, when: str) -> Pl
         if actions[state] == _UNSAID:
             raise ModelError(f"The policy gives no action for state {names.states[state]!r}.")
         raise _forbidden(state, actions[state], names, when)
-    return Plan(select(stage, chosen, np.arange(chosen.size + 1, dtype=np.uint32)), NO_FLOATS)
+    return Plan(select(stage, chosen, np.arange(chosen.size + 1, dtype=np.uint32)))
 
 
 def _random_plan(stage: Stage, chances: Floats, names: Names, when: str) -> Plan:

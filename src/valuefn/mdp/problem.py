@@ -123,6 +123,11 @@ class Problem:
 
     def from_start(self, values: Floats) -> tuple[float, float]:
         """Return the mean of ``values`` under the start, and a bound on its rounding."""
+        if self.criterion.is_total and np.isinf(values).any():
+            infinite = set(values[np.isinf(values) & (self.start_chances() > 0)].tolist())
+            if infinite:
+                return sum(infinite), 0.0
+            values = np.where(np.isinf(values), 0.0, values)
         terms = values / values.size if self.start is None else values * self.start
         # NumPy sums pairwise above blocks of 128. Normalising the start took such a sum too.
         depth = 2 * (24 + math.log2(values.size))

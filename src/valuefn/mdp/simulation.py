@@ -15,13 +15,19 @@ from valuefn.core.run import Run
 from valuefn.core.sampling import Seed, generator, pick, stream_keys, uniform
 from valuefn.core.threads import LARGEST_BLOCK, run_blocks, split
 from valuefn.core.transitions import Simulation, Steps
+from valuefn.mdp.distributions import reachable
+from valuefn.mdp.graph.components import closed_components
 from valuefn.mdp.policies import PolicyTable
-from valuefn.mdp.storage import NONE, OutcomeRewards
+from valuefn.mdp.solve import find_values
+from valuefn.mdp.storage import NONE, OutcomeRewards, Stage
 
 #: With no ``steps``, a discounted episode is cut where the discount has fallen to this.
 NEGLIGIBLE = 1e-8
 #: The most steps that can be laid out as arrays, at 22 bytes each.
 MOST_RECORDED = 1_000_000_000
+#: With no ``steps``, an average is taken over this many.
+AVERAGED_STEPS = 10_000
+_FOR_EVER = 2**60
 _STEP_COST = 12  # in transitions read by a sweep
 
 Longs = NDArray[np.int64]
@@ -31,33 +37,75 @@ def simulate_mdp(
     policy: PolicyTable, episodes: int, steps: int | None, seed: Seed, run: Run
 ) -> Simulation:
     problem, random = policy.problem, generator(seed)
-    discount, horizon = problem.criterion.discount, problem.criterion.horizon
-    if horizon is not None:
-        steps = horizon if steps is None else min(steps, horizon)
-    elif steps is None:
-        steps = math.ceil(math.log(NEGLIGIBLE) / math.log(discount)) if discount else 1
+    criterion = problem.criterion
+    steps = min(
+        steps or _default_steps(policy),
+        _FOR_EVER if criterion.horizon is None else criterion.horizon,
+    )
     first_states = random.choice(problem.n_states, episodes, p=problem.start).astype(np.uint32)
     script = _Script(policy, first_states, stream_keys(random, episodes), steps, run.threads)
     states, returns, lengths, over = script.play(run, _blank_record(0), np.zeros(0, np.int64))
 
-    tail: tuple[float, float] = 0.0, 0.0
-    if steps == horizon:
-        returns[~over] += discount**steps * problem.final_rewards()[states[~over]]
+    least = most = 0.0
+    if steps == criterion.horizon:
+        returns[~over] += criterion.discount**steps * problem.final_rewards()[states[~over]]
+    elif criterion.average:
+        returns /= steps
+        bias = _values_or_none(policy, run)
+        most = math.inf if bias is None else float(np.ptp(bias)) / steps
+        least = -most
     elif not over.all():
-        least, most = _tail_range(policy, steps)
-        weight = discount**steps * np.count_nonzero(~over) / episodes
-        tail = (
-            (-weight * most, -weight * least)
-            if problem.names.minimize
-            else (weight * least, weight * most)
-        )
-    replay = _Replay(script, lengths, over | (steps == horizon))
+        least, most = _tail_range(policy, steps, states[~over], run)
+        weight = criterion.discount**steps * np.count_nonzero(~over) / episodes
+        least, most = weight * least, weight * most
+    tail = (-most, -least) if problem.names.minimize else (least, most)
+    replay = _Replay(script, lengths, over | (steps == criterion.horizon))
     return Simulation(problem.names.signed(returns), lengths, tail, replay, problem.n_states)
 
 
-def _tail_range(policy: PolicyTable, steps: int) -> tuple[float, float]:
-    """The least and most that an episode can earn from step ``steps`` on."""
+def _default_steps(policy: PolicyTable) -> int:
+    criterion = policy.problem.criterion
+    if criterion.average:
+        return AVERAGED_STEPS
+    if criterion.is_total:
+        endless = _endless(policy.plan_at(0).stage)[1]
+        if endless.any() and (endless := endless & reachable(policy)).any():
+            raise ModelError(
+                f"Under this policy an episode can go on for ever, as from "
+                f"{policy.problem.names.state(int(endless.argmax()))}. Pass steps= to cut it."
+            )
+    if criterion.discount == 1 or criterion.horizon is not None:
+        return _FOR_EVER
+    return (
+        math.ceil(math.log(NEGLIGIBLE) / math.log(criterion.discount)) if criterion.discount else 1
+    )
+
+
+def _endless(stage: Stage) -> tuple[Bools, Bools]:
+    """Return the states of a policy's closed classes: those that earn nothing, and the rest."""
+    components, closed = closed_components(stage.pairs, np.ones(stage.rewards.size, np.bool_))
+    earning = np.zeros_like(closed)
+    earning[components.of_state[stage.pairs.any_per_state(stage.rewards != 0)]] = True
+    return (closed & ~earning)[components.of_state], (closed & earning)[components.of_state]
+
+
+def _values_or_none(policy: PolicyTable, run: Run) -> Floats | None:
+    """With no discount, only a policy's own values say what a cut episode has yet to earn."""
+    try:
+        answer = find_values(policy.problem, policy.plan_at, False, "auto", None, run.side_job())
+    except ModelError:
+        return None
+    return answer.values if answer.converged else None
+
+
+def _tail_range(policy: PolicyTable, steps: int, states: Indices, run: Run) -> tuple[float, float]:
+    """The least and most that an episode can expect from step ``steps`` on, in ``states``."""
     problem = policy.problem
+    if problem.criterion.is_total:
+        values = _values_or_none(policy, run)
+        if values is None:
+            return -math.inf, math.inf
+        return values[states].min(initial=0), values[states].max(initial=0)
     discount, horizon = problem.criterion.discount, problem.criterion.horizon
     stages = set(problem.stages) if policy.varies else {policy.plan_at(0).stage}
     left = math.inf if horizon is None else horizon - steps
@@ -90,12 +138,14 @@ class _Script:
         states, returns = self.first_states.copy(), np.zeros(episodes)
         lengths, over = np.zeros(episodes, np.int64), np.zeros(episodes, np.bool_)
         step, discount = 0, problem.criterion.discount
+        idle = _endless(self.policy.plan_at(0).stage)[0] if problem.criterion.is_total else over
         while step < self.steps and not over.all():
             stage, weights = self.policy.plan_at(step)
             pairs, spread = stage.pairs, stage.outcome_rewards
             whole = problem.stage_at(step)
             # With a horizon, an absorbing state may still have its final value to collect.
             ended = whole.at_rest if problem.criterion.horizon is None else whole.pairs.terminal
+            ended = idle if problem.criterion.is_total else ended
             cost = _STEP_COST + pairs.n_transitions // pairs.row.size // 2
             stride = 1 if self.policy.varies else max(LARGEST_BLOCK // (cost * 64), 1)
             stride = min(stride, self.steps - step)

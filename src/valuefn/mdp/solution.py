@@ -27,10 +27,12 @@ class MDPSolution:
     Attributes:
         values: ``(S,)``; with a horizon of ``N``, ``(N + 1, S)``.
         policy: Indices into ``model.actions``, ``(S,)``; with a horizon, ``(N, S)``.
-        value: The expected value from the model's ``start``.
+        value: The expected value from the model's ``start``. For an average, it is the gain
+            per step, and ``values`` is the bias.
         lower: The true ``value`` is at least this.
         upper: The true ``value`` is at most this.
-        error_bound: No entry of ``values`` is further than this from the truth.
+        error_bound: No finite entry of ``values`` is further than this from the truth, and the
+            infinite ones are exact. For an average it bounds the error of the gain instead.
         converged: False if ``time_limit`` or ``max_iter`` came first. The bounds still hold.
         iterations: The number of Bellman backups over all states.
     """
@@ -75,6 +77,8 @@ class MDPSolution:
         stage = problem.stage_at(t or 0)
         later = np.append(problem.names.signed(self._at(self.values, (t or 0) + 1)), 0.0)
         worths = pair_worths(stage, self.model.discount, later)
+        if self.model.average:
+            worths -= problem.names.signed(self.value)
         return problem.names.signed(stage.pairs.table(worths, problem.names.shape))
 
     def stationary_distribution(self) -> Floats:
@@ -92,10 +96,13 @@ class MDPSolution:
         The shape is ``(S,)``, or ``(S, A)`` with ``by_action``; a horizon adds a leading axis
         for the step. Terminal states have none.
         """
+        if self.model.average:
+            raise ModelError("An average has no finite count. Use stationary_distribution().")
         visits = distributions.occupancy(self._table)
         if not by_action:
             return visits
-        return visits[..., None] * self.action_probabilities
+        chances = self.action_probabilities
+        return np.where(chances > 0, visits[..., None], 0.0) * chances
 
     @property
     def action_probabilities(self) -> Floats:

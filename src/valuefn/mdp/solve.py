@@ -16,15 +16,20 @@ from valuefn.core.errors import ConvergenceError, ModelError
 from valuefn.core.run import Run
 from valuefn.mdp.backward_induction import induct_backward
 from valuefn.mdp.bellman import StoredOperator
-from valuefn.mdp.build.names import state_values
+from valuefn.mdp.build.names import Names, state_values
+from valuefn.mdp.certificate import DiscountedProver
 from valuefn.mdp.driver import Answer, Method, iterate
 from valuefn.mdp.methods.auto import auto
 from valuefn.mdp.methods.linear_program import LinearProgram
 from valuefn.mdp.methods.modified_policy_iteration import ModifiedPolicyIteration
 from valuefn.mdp.methods.policy_iteration import PolicyIteration
 from valuefn.mdp.methods.value_iteration import ValueIteration
+from valuefn.mdp.mixture import policy_operator
 from valuefn.mdp.model import MDP
+from valuefn.mdp.policies import Plan
+from valuefn.mdp.problem import Problem
 from valuefn.mdp.solution import MDPSolution
+from valuefn.mdp.storage import Stage
 
 MethodName: TypeAlias = Literal[
     "auto", "value_iteration", "policy_iteration", "modified_policy_iteration", "linear_program"
@@ -43,56 +48,68 @@ def solve_mdp(
     model: MDP, method: str, initial: MDPSolution | ArrayLike | None, run: Run
 ) -> MDPSolution:
     problem = model._problem
-
-    def make_operator(step: int) -> StoredOperator:
-        return StoredOperator(problem.stage_at(step), model.discount, run.threads)
-
-    answer = find_values(model, make_operator, len(problem.stages) > 1, method, initial, run)
+    varies = len(problem.stages) > 1
+    answer = find_values(problem, lambda t: Plan(problem.stage_at(t)), varies, method, initial, run)
     return checked(MDPSolution(**fields(model, answer, method, run)), answer, run)
 
 
 def find_values(
-    model: MDP,
-    make_operator: Callable[[int], StoredOperator],
+    problem: Problem,
+    plan_at: Callable[[int], Plan],
     varies: bool,
     method: str,
     initial: MDPSolution | ArrayLike | None,
     run: Run,
 ) -> Answer:
-    """Hand the operator, or one for each step if it ``varies``, to the criterion's driver."""
+    """Hand the stage, or one for each step if it ``varies``, to the criterion's driver."""
     if method not in METHODS:
         raise ModelError(f"There is no method {method!r}. Choose from {', '.join(METHODS)}.")
-    if model.horizon is not None:
+    criterion, make_method = problem.criterion, METHODS[method]
+    if criterion.horizon is not None:
         if initial is not None:
             raise TypeError("initial does not apply to a model with a horizon.")
-        cached = lru_cache(maxsize=1)(make_operator)
+
+        @lru_cache(maxsize=1)
+        def operator_at(step: int) -> StoredOperator:
+            return policy_operator(plan_at(step), criterion.discount, run.threads)
+
+        final = problem.final_rewards()
         return induct_backward(
-            lambda step: cached(step * varies),
-            model.horizon,
-            model._problem.final_rewards(),
-            varies,
-            run,
+            lambda t: operator_at(t * varies), criterion.horizon, final, varies, run
         )
-    operator = make_operator(0)
-    guess = None if initial is None else _read_initial(model, initial, operator)
-    return iterate(operator, METHODS[method](operator, run), guess, run)
+
+    plan = plan_at(0)
+    guess = None if initial is None else _read_initial(problem.names, initial, plan.stage)
+    if criterion.is_total:
+        from valuefn.mdp.total.solve import find_total
+
+        return find_total(plan, criterion.must_end, make_method, guess, problem.names.state, run)
+    operator = policy_operator(plan, criterion.discount, run.threads)
+    if criterion.average:
+        from valuefn.mdp.average import find_average
+
+        return find_average(operator, make_method, guess, problem.names, run)
+    prover = DiscountedProver(criterion.discount)
+    return iterate(operator, prover, make_method(operator, run), guess, run)
 
 
-def _read_initial(model: MDP, initial: MDPSolution | ArrayLike, operator: StoredOperator) -> Floats:
+def _read_initial(names: Names, initial: MDPSolution | ArrayLike, stage: Stage) -> Floats:
     given: Any = initial
     if isinstance(initial, MDPSolution):
         given = initial.values.reshape(-1, initial.model.n_states)[0]
-        given = given if initial.model.minimize == model.minimize else -given
-        if initial.model.states != model.states:
+        given = np.where(np.isinf(given), 0.0, given)
+        given = given if initial.model.minimize == names.minimize else -given
+        if initial.model.states != names.states:
             known = zip(initial.model.states, given.tolist(), strict=True)
-            given = {state: value for state, value in known if state in model.states}
+            given = {state: value for state, value in known if state in names.states}
             if not given:
                 raise ModelError("initial is the solution of a model with none of these states.")
-    guess = np.zeros(operator.n_states)
-    guess[: model.n_states] = model._problem.names.signed(
-        state_values(given, model.states, name="initial")
-    )
-    guess[operator.pairs.terminal] = 0.0
+    elif isinstance(given, np.ndarray) and given.dtype.kind == "f":
+        given = np.where(np.isinf(given), 0.0, given)  # the graph decides those afresh
+    guess = np.zeros(stage.pairs.n_states)
+    given = state_values(given, names.states, name="initial")
+    guess[: given.size] = names.signed(given)
+    guess[stage.at_rest] = 0.0
     return guess
 
 
@@ -103,14 +120,22 @@ def fields(model: MDP, answer: Answer, method: str, run: Run) -> dict[str, Any]:
     if model.minimize:
         np.subtract(0.0, values, out=values)
     value, rounding = problem.from_start(values if model.horizon is None else values[0])
+    if model.average:
+        value, rounding = problem.names.signed(answer.gain), 0.0
     margin = answer.error + rounding
+    lower, upper = value, value
+    if math.isnan(value):  # the start mixes both infinities
+        lower, upper = -math.inf, math.inf
+    elif margin and math.isfinite(value):
+        lower = math.nextafter(value - margin, -math.inf)
+        upper = math.nextafter(value + margin, math.inf)
     return {
         "model": model,
         "values": read_only(values),
         "policy": read_only(answer.actions[..., : problem.n_states]),
         "value": value,
-        "lower": math.nextafter(value - margin, -math.inf) if margin else value,
-        "upper": math.nextafter(value + margin, math.inf) if margin else value,
+        "lower": lower,
+        "upper": upper,
         "error_bound": answer.error,
         "converged": answer.converged,
         "iterations": run.iterations,
@@ -123,6 +148,12 @@ def fields(model: MDP, answer: Answer, method: str, run: Run) -> dict[str, Any]:
 def checked(solution: _Solution, answer: Answer, run: Run) -> _Solution:
     """Raise if it was not one of the caller's limits that kept the tolerance out of reach."""
     if answer.settled and not answer.converged:
+        if answer.error == math.inf:
+            raise ConvergenceError(
+                "No bound could be proved: the process can go on for more than about 1e13 steps, "
+                "which floating point cannot tell from for ever. Try a discount just below 1.",
+                solution,
+            )
         asked = "The default tolerance" if run.tol is None else f"tol={run.tol:g}"
         reachable = format_bound(1.1 * answer.error)
         raise ConvergenceError(

@@ -72,6 +72,17 @@ class Pairs:
         """The state of each pair."""
         return np.repeat(np.arange(self.n_states), np.diff(self.first))
 
+    @property
+    def graph(self) -> tuple[Indices, Indices, Indices, Indices]:
+        """The arrays that lead from a state to its successors."""
+        return self.first, self.row, self.rows.starts, self.rows.targets
+
+    def any_per_state(self, marked: Bools) -> Bools:
+        """Which states have a marked pair."""
+        found = np.zeros(self.n_states, np.bool_)
+        _mark_owners(self.first, marked, found)
+        return found
+
     def table(self, per_pair: Floats, shape: tuple[int, int]) -> Floats:
         """Spread numbers over ``(S, A)``: ``-inf`` where forbidden, 0 in terminal states."""
         table = np.full((self.n_states, shape[1]), -np.inf)
@@ -109,14 +120,13 @@ class Pairs:
     @cached_property
     def predecessors(self) -> tuple[Indices, Indices]:
         """Starts and entries of the lists of other states that can move to each state."""
-        graph = self.first, self.row, self.rows.starts, self.rows.targets
         starts = np.zeros(self.n_states + 2, np.uint32)
         seen = np.full(self.n_states, NONE, np.uint32)
-        _list_predecessors(*graph, seen, starts[2:], starts[:0])
+        _list_predecessors(*self.graph, seen, starts[2:], starts[:0])
         np.cumsum(starts, out=starts)
         sources = np.empty(starts[-1], np.uint32)
         seen.fill(NONE)
-        _list_predecessors(*graph, seen, starts[1:], sources)
+        _list_predecessors(*self.graph, seen, starts[1:], sources)
         return starts[:-1], sources
 
 
@@ -143,8 +153,7 @@ class Stage:
         """The states that are terminal, or that no action leaves or earns anything in."""
         pairs = self.pairs
         resting = np.empty(pairs.n_states, np.bool_)
-        graph = pairs.first, pairs.row, pairs.rows.starts, pairs.rows.targets
-        _mark_resting(*graph, self.rewards, resting)
+        _mark_resting(*pairs.graph, self.rewards, resting)
         return resting
 
 
@@ -198,6 +207,14 @@ def _count_transitions(starts: Indices, pair_rows: Indices) -> tuple[int, int]:
         total += int(length)
         longest = int(length) if length > longest else longest
     return total, longest
+
+
+@kernel
+def _mark_owners(first: Indices, marked: Bools, found: Bools) -> None:
+    state = np.uint64(0)
+    for pair in range(np.uint64(marked.size)):
+        state += np.uint64(pair == first[state + np.uint64(1)])
+        found[state] |= marked[pair]
 
 
 @kernel

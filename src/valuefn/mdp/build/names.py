@@ -40,6 +40,9 @@ class Names(NamedTuple):
         """Turn the user's numbers into rewards, or back; always as a new array."""
         return 0.0 - numbers if self.minimize else numbers + 0.0
 
+    def state(self, state: int) -> str:
+        return f"state {self.states[state]!r}" if state < len(self.states) else "the end"
+
     def pair(self, state: int, action: int) -> str:
         return describe_pair(self.states[state], self.actions[action])
 

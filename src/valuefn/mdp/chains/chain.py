@@ -106,6 +106,11 @@ class Chain:
         lows, highs = zip(*run_blocks(_sweep, self.blocks, self.threads, *arguments), strict=True)
         return min(lows), max(highs)
 
+    def sweep_again(self, values: Floats, image: Floats) -> Residual:
+        """Move ``image`` to ``values``, sweep from there into ``image``, and give the residual."""
+        values[:] = image
+        return self.residual(*self.sweep(values, image))
+
     def looks_tridiagonal(self) -> bool:
         """Whether, in a sample of states, no step goes further than the next number."""
         if self.n_entries > 3 * self.n_states:

@@ -35,10 +35,12 @@ _NEGLIGIBLE = 1e-15
 class Sweeper:
     """Holds one chain after another in slices: the k-th entries of sixteen rows side by side.
 
-    A slice is as wide as its longest row. Only rows that changed are copied again.
+    A slice is as wide as its longest row. Only rows that changed are copied again. Each term
+    keeps the share ``inertia`` of the one before, which changes their sum only by a factor.
     """
 
-    def __init__(self, n_states: int) -> None:
+    def __init__(self, n_states: int, inertia: float) -> None:
+        self._inertia = inertia
         n_slices = -(-n_states // _LANES)
         self._widths = np.zeros(n_slices, np.uint32)
         self._held = np.empty((2, n_states), np.uint32)
@@ -61,19 +63,21 @@ class Sweeper:
         arguments = *chain.arrays, chain.discount, *self._held, *self._slices
         run_blocks(_copy_changed, blocks, chain.threads, *arguments)
         _first_term(values, image, *residual, self._term, self._total)
+        if self._inertia:
+            self._total -= self._inertia / (1 - self._inertia) * self._term
 
     def sweep_twice(self, times: int) -> tuple[int, float]:
         """Add up to ``2 * times`` terms; return the times, and the size of the last term."""
         assert self._slices is not None
         times = max(min(times, LARGEST_BLOCK // self.work), 1)
-        vectors = self._term, self._next_term, self._total
+        vectors = self._term, self._next_term, self._total, self._inertia
         edges, threads = self._edges, self._chain.threads
         run_rounds(_sweep, 2 * times, edges.size - 1, threads, edges, *self._slices, *vectors)
         last = self._term[: self._chain.n_states]
         return times, self._scale * self._chain.residual(float(last.min()), float(last.max())).size
 
     def finish(self, image: Floats) -> None:
-        _add_total(self._total, self._scale, image)
+        _add_total(self._total, self._scale * (1 - self._inertia), image)
 
 
 @kernel
@@ -145,6 +149,7 @@ def _sweep(
     term: Singles,
     other: Singles,
     total: Floats,
+    inertia: float,
 ) -> None:
     """Even turns go from ``term`` to ``other``. Odd ones come back, and add both to the total."""
     ticket = next_ticket(tickets, False)
@@ -154,6 +159,8 @@ def _sweep(
         source, out = (other, term) if turn % 2 else (term, other)
         for part in range(low, high):
             _multiply_slice(columns, weights, source, out, bounds[part], bounds[part + 1], part)
+        for lane in range(low * _LANES, (high if inertia else low) * _LANES):
+            out[lane] += inertia * (source[lane] - out[lane])
         if turn % 2:
             for state in range(np.uint64(low * _LANES), np.uint64(high * _LANES)):
                 total[state] += np.float64(term[state]) + np.float64(other[state])

@@ -9,13 +9,13 @@ from __future__ import annotations
 
 from valuefn.core.run import Run
 from valuefn.mdp.bellman import StoredOperator
-from valuefn.mdp.chains.chain import Chain, Residual
 from valuefn.mdp.chains.solver import DENSE_STATES
-from valuefn.mdp.driver import Method, Position
+from valuefn.mdp.driver import Method
 from valuefn.mdp.methods.forcing import Forcing
 from valuefn.mdp.methods.modified_policy_iteration import ModifiedPolicyIteration
 from valuefn.mdp.methods.policy_iteration import PolicyIteration
 from valuefn.mdp.methods.wave import Waves
+from valuefn.mdp.operator import Position
 
 # What a digit costs by a linear solve, counted in sweeps: with factors that are all but exact,
 # and with ordinary ones.
@@ -30,34 +30,31 @@ class _Auto:
     def __init__(self, operator: StoredOperator, run: Run) -> None:
         self._operator = operator
         self._solving = PolicyIteration(operator, run)
-        self._sweeping: ModifiedPolicyIteration | None = ModifiedPolicyIteration(operator, run)
+        self._sweeping: ModifiedPolicyIteration | None = ModifiedPolicyIteration(
+            operator, run, inertia=0.0
+        )
         self._forcing, self._waves = Forcing(), Waves(operator, run)
         self._solve_cost = _BEST_SOLVE
 
     def __call__(self, position: Position) -> None:
+        values, image = position.values, position.backed_up
         waved = self._waves.send_if_useful(position)
         chain = self._operator.chain()
         residual = chain.residual(position.change.low, position.change.high)
         share = self._forcing.share(residual.size)
         if waved:
-            residual = _sweep_again(chain, position)
+            residual = chain.sweep_again(values, image)
         is_trial = False
         if self._sweeping is not None and not chain.looks_tridiagonal():
             wanted = max(share * residual.size, position.enough)
             self._forcing.left, quick = self._sweeping.sweep(
-                chain, *position[:2], residual, wanted, most_per_digit=self._solve_cost
+                chain, values, image, residual, wanted, most_per_digit=self._solve_cost
             )
             if quick:
                 return
-            is_trial, residual = self._solve_cost == _BEST_SOLVE, _sweep_again(chain, position)
+            is_trial, residual = self._solve_cost == _BEST_SOLVE, chain.sweep_again(values, image)
         self._forcing.left = self._solving.evaluate(chain, position, residual, share, once=is_trial)
         if is_trial and not self._solving.solver.is_nearly_direct:
             self._solve_cost = _USUAL_SOLVE
         else:
             self._sweeping = None
-
-
-def _sweep_again(chain: Chain, position: Position) -> Residual:
-    """Find the residual of values that have changed since the backup."""
-    position.values[:] = position.backed_up
-    return chain.residual(*chain.sweep(position.values, position.backed_up))

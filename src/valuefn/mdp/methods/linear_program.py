@@ -10,8 +10,8 @@ import numpy as np
 from valuefn.core.arrays import Floats
 from valuefn.core.run import Run
 from valuefn.mdp.bellman import StoredOperator
-from valuefn.mdp.driver import Position
 from valuefn.mdp.methods.policy_iteration import PolicyIteration
+from valuefn.mdp.operator import Position
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -37,7 +37,7 @@ class LinearProgram:
         self._polish(position)
 
     def _choose_by_occupancy(self) -> None:
-        from scipy.sparse import csr_array
+        from scipy.sparse import csr_array, hstack
 
         operator, pairs = self._operator, self._operator.pairs
         states, n_pairs = pairs.states(), pairs.row.size
@@ -45,16 +45,21 @@ class LinearProgram:
         flows = csr_array(leaving, shape=(n_pairs, pairs.n_states))
         flows = flows - operator.discount * pairs.rows.matrix(pairs.row, pairs.n_states)
         flows.sum_duplicates()
+        supply = np.ones(pairs.n_states)
+        if operator.discount == 1 and not pairs.terminal.any():
+            # Nothing ends, so this is an average: flows balance, and add up to 1.
+            flows = hstack([flows, csr_array(np.ones((n_pairs, 1)))], "csr")
+            supply = np.append(0 * supply, 1)
         scale = float(np.median(np.abs(operator.rewards[operator.rewards != 0])))
         occupancy = _maximise(
-            np.clip(operator.rewards, -1e12 * scale, 1e12 * scale) / scale, flows, self._run
+            np.clip(operator.rewards, -1e12 * scale, 1e12 * scale) / scale, flows, supply, self._run
         )
         if occupancy is not None:
             operator.choice[:] = np.lexsort((-occupancy, states))[pairs.first[:-1]]
 
 
-def _maximise(rewards: Floats, flows: csr_array, run: Run) -> Floats | None:
-    """Maximise ``rewards @ x`` for ``x >= 0`` with ``x @ flows == 1``; None if HiGHS gives up."""
+def _maximise(rewards: Floats, flows: csr_array, supply: Floats, run: Run) -> Floats | None:
+    """Maximise ``rewards @ x`` for ``x >= 0`` with ``x @ flows == supply``, or return None."""
     import highspy
 
     n_pairs, n_states = flows.shape
@@ -62,7 +67,7 @@ def _maximise(rewards: Floats, flows: csr_array, run: Run) -> Floats | None:
     program.num_col_, program.num_row_ = n_pairs, n_states
     program.sense_, program.col_cost_ = highspy.ObjSense.kMaximize, rewards
     program.col_lower_, program.col_upper_ = np.zeros(n_pairs), np.full(n_pairs, math.inf)
-    program.row_lower_ = program.row_upper_ = np.ones(n_states)
+    program.row_lower_ = program.row_upper_ = supply
     matrix = program.a_matrix_
     matrix.start_, matrix.index_, matrix.value_ = flows.indptr, flows.indices, flows.data
     solver = highspy.Highs()

@@ -10,16 +10,19 @@ from valuefn.core.run import Run
 from valuefn.mdp.bellman import StoredOperator
 from valuefn.mdp.chains.chain import Chain, Residual
 from valuefn.mdp.chains.sweeper import DEEPEST, Sweeper
-from valuefn.mdp.driver import Position
 from valuefn.mdp.methods.forcing import Forcing
+from valuefn.mdp.methods.value_iteration import INERTIA
+from valuefn.mdp.operator import Position
 
+_LONG_ROWS = 64
 _LEAST_PATIENCE, _MOST_PATIENCE = 64, 2**24
 
 
 class ModifiedPolicyIteration:
     """Sweeps each policy for as long as its residual is what holds the iteration back."""
 
-    def __init__(self, operator: StoredOperator, run: Run) -> None:
+    def __init__(self, operator: StoredOperator, run: Run, inertia: float = INERTIA) -> None:
+        self._inertia = inertia if operator.discount == 1 else 0.0
         self._operator, self._run = operator, run
         self._forcing = Forcing()
         self._patience = _LEAST_PATIENCE
@@ -37,7 +40,7 @@ class ModifiedPolicyIteration:
 
     @cached_property
     def _sweeper(self) -> Sweeper:
-        return Sweeper(self._operator.n_states)
+        return Sweeper(self._operator.n_states, self._inertia)
 
     def sweep(
         self,
@@ -54,6 +57,10 @@ class ModifiedPolicyIteration:
 
         Returns the residual, and whether the sweeps stayed within both limits.
         """
+        # Long rows often mix in a step or two, which would be over before they were copied.
+        earlier = math.inf if chain.n_entries >= _LONG_ROWS * chain.n_states else 0.0
+        while wanted < residual.size < earlier / 4:
+            earlier, residual = residual.size, chain.sweep_again(values, image)
         size, wanted = residual.size, max(wanted, DEEPEST * residual.size)
         if not size > wanted:
             return size, True

@@ -13,7 +13,7 @@ from valuefn.mdp.backups import back_up
 from valuefn.mdp.bellman import StoredOperator
 from valuefn.mdp.chains.chain import look_up
 from valuefn.mdp.chains.elimination import eliminate
-from valuefn.mdp.driver import Position
+from valuefn.mdp.operator import Position
 
 _MOST_BACKUPS = 100  # in one call; rounding could make two tied policies take turns for ever
 

@@ -17,7 +17,7 @@ from valuefn.core.jit import kernel, larger, prefetch
 from valuefn.core.run import Run
 from valuefn.core.threads import LARGEST_BLOCK
 from valuefn.mdp.bellman import StoredOperator
-from valuefn.mdp.driver import Position
+from valuefn.mdp.operator import Position
 from valuefn.mdp.storage import prefetch_row
 
 _UNTOUCHED, _WAITING, _DONE = 0, 1, 2
@@ -47,7 +47,12 @@ class Waves:
         is_slow = span > self._earlier_span / 4
         self._earlier_span = span
         self._credit += self._income
-        if pairs.row.size == values.size or not is_slow or self._credit < 0:
+        if (
+            operator.discount == 1
+            or pairs.row.size == values.size
+            or not is_slow
+            or self._credit < 0
+        ):
             return False
         stride = 1 + values.size // _SAMPLE
         sample = np.sort(values[::stride] - position.values[::stride])

@@ -1,0 +1,141 @@
+"""The long-run average per step. With ``d = Tv - v``, every gain is between its extremes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from valuefn.core.arrays import Floats, Ints, offsets, ranges
+from valuefn.core.errors import ModelError
+from valuefn.core.rounding import UNIT
+from valuefn.core.run import Run
+from valuefn.mdp.bellman import StoredOperator
+from valuefn.mdp.build.names import Names
+from valuefn.mdp.certificate import Certificate, Prover, typical_size
+from valuefn.mdp.driver import Answer, Method, iterate
+from valuefn.mdp.graph.components import closed_components
+from valuefn.mdp.methods.auto import auto
+from valuefn.mdp.operator import Change, Position
+from valuefn.mdp.storage import Pairs, Rows, Stage
+
+
+class _GainProver(Prover):
+    """Aims for an accurate gain, and for a residual that is small beside the bias."""
+
+    def estimate(self, change: Change, size: float) -> Certificate:
+        spread = (change.high - change.low) / 2
+        gain = change.low + spread
+        return Certificate(0.0, spread, change.slack, 2 * (spread + change.slack), 1.0, gain)
+
+    def scale(self, values: Floats, proof: Certificate, reward_scale: float) -> float:
+        gain = abs(proof.gain) if abs(proof.gain) > 10 * proof.error else reward_scale
+        return min(gain, typical_size(values - values[values.size // 2]) or gain)
+
+
+class _SignProver(_GainProver):
+    """Is content once the gain's sign is known."""
+
+    def estimate(self, change: Change, size: float) -> Certificate:
+        proof = super().estimate(change, size)
+        return proof._replace(is_final=abs(proof.gain) > proof.error + 4 * UNIT * size)
+
+
+class _Averaging:
+    """Adapts a method: keeps values small and chains aperiodic, and watches for unequal gains."""
+
+    def __init__(
+        self,
+        operator: StoredOperator,
+        method: Method,
+        complain: Callable[[int, int, Floats], None] | None,
+    ) -> None:
+        self._operator, self._method, self._complain = operator, method, complain
+        self._least_span, self._stalls = math.inf, 0
+
+    def __call__(self, position: Position) -> None:
+        values, image, change = position.values, position.backed_up, position.change
+        span = change.high - change.low
+        self._stalls = 0 if span < 0.9 * self._least_span else self._stalls + 1
+        self._least_span = min(self._least_span, span)
+        if self._complain and self._stalls >= 4 and self._stalls.bit_count() == 1:
+            self._compare_gains(image - values, change.slack)
+        self._method(position)
+        if not self._operator.stage.at_rest.any():
+            image -= image[image.size // 2]
+
+    def _compare_gains(self, residual: Floats, slack: float) -> None:
+        """A set that no action leaves gains at most its greatest residual. One that the greedy
+        policy does not leave gains at least its least."""
+        assert self._complain is not None
+        pairs = self._operator.pairs
+        greedy = np.zeros(pairs.row.size, np.bool_)
+        greedy[self._operator.choice] = True
+        found = []
+        for active, signed in (np.ones_like(greedy), residual), (greedy, -residual):
+            components, closed = closed_components(pairs, active)
+            greatest = np.maximum.reduceat(signed[components.order], components.starts[:-1])
+            best = int(np.where(closed, greatest, math.inf).argmin())
+            found.append((int(components.order[components.starts[best]]), greatest[best]))
+        (poor, at_most), (rich, less_than) = found
+        if -less_than - at_most > 2 * slack:
+            self._complain(poor, rich, np.array([at_most, -less_than]))
+
+
+def find_average(
+    operator: StoredOperator,
+    method: Callable[[StoredOperator, Run], Method],
+    initial: Floats | None,
+    names: Names,
+    run: Run,
+) -> Answer:
+    """Return the gain, and the bias as the values. Raise if the gain depends on the state."""
+
+    def complain(poor: int, rich: int, gains: Floats) -> None:
+        worse, better = names.signed(gains)
+        raise ModelError(
+            f"The average per step depends on where the process starts: it is no better than "
+            f"{worse:.6g} from {names.state(poor)}, and no worse than {better:.6g} from "
+            f"{names.state(rich)}. Keep only the states that can be reached, or give a discount."
+        )
+
+    averaging = _Averaging(operator, method(operator, run), complain)
+    answer = iterate(operator, _GainProver(), averaging, initial, run)
+    if answer.converged and not operator.stage.at_rest.any():
+        answer.values[:] -= _long_run_mean(operator, answer.values, run.side_job(max_iter=30))
+    return answer
+
+
+def _long_run_mean(solved: StoredOperator, values: Floats, run: Run) -> float:
+    """The bias is the solution whose mean is 0 in the long run. That mean is itself a gain."""
+    pairs, choice = solved.pairs, solved.choice
+    first = np.arange(choice.size + 1, dtype=np.uint32)
+    stage = Stage(Pairs(pairs.rows, first, pairs.actions[choice], pairs.row[choice]), values)
+    operator = StoredOperator(stage, 1.0, run.threads)
+    run.tol = 1e-9 * float(np.abs(values).max())
+    return iterate(
+        operator, _GainProver(), _Averaging(operator, auto(operator, run), None), None, run
+    ).gain
+
+
+def gain_sign(stage: Stage, own: Ints, owners: Ints, run: Run) -> tuple[int, Ints]:
+    """Return the sign of an end component's best gain, or 0 if in doubt, and the best pairs.
+
+    ``own`` are its pairs in order, and ``owners`` their states.
+    """
+    rows, (members, counts) = stage.pairs.rows, np.unique(owners, return_counts=True)
+    used = stage.pairs.row[own]
+    lengths = rows.starts[used + 1] - rows.starts[used]
+    entries = ranges(rows.starts[used], lengths)
+    targets = np.searchsorted(members, rows.targets[entries]).astype(np.uint32)
+    copied = Rows(offsets(np.append(0, lengths)), targets, rows.probabilities[entries])
+    numbers = np.arange(own.size, dtype=np.uint32)
+    pairs = Pairs(copied, offsets(counts), numbers.astype(np.int32), numbers + np.uint32(1))
+    run = Run(tol=0.0, max_iter=10_000, threads=run.threads)
+    operator = StoredOperator(Stage(pairs, stage.rewards[own]), 1.0, run.threads)
+    answer = iterate(
+        operator, _SignProver(), _Averaging(operator, auto(operator, run), None), None, run
+    )
+    sign = int(np.sign(answer.gain)) if abs(answer.gain) > answer.error else 0
+    return sign, own[answer.actions]

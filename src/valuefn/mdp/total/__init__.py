@@ -1,0 +1,1 @@
+"""The total until the process ends: discount 1 and no horizon."""
