@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import json
-import math
+from functools import partial
+from itertools import chain
 from typing import Any
 
 import valuefn as vf
@@ -12,36 +12,18 @@ from valuefn.core.digits import format_bound, format_within
 _MOST_ROWS = 40
 
 
-def as_json(solution: vf.MDPSolution) -> str:
-    names = "value", "lower", "upper", "error_bound", "policy_loss_bound"
-    numbers = {name: getattr(solution, name) for name in names}
-    # JSON has no infinity, but every parser reads a number this large as one.
-    fields = {name: x if math.isfinite(x) else str(x) for name, x in numbers.items()}
-    run = {
-        name: getattr(solution, name) for name in ("converged", "method", "iterations", "seconds")
-    }
-    return json.dumps(fields | run).replace('"inf"', "1e999").replace('"-inf"', "-1e999")
+def solution_json(solution: vf.MDPSolution) -> str:
+    from valuefn.formats.results import as_json, summary
+
+    return as_json(summary(solution))
 
 
-def as_text(solution: vf.MDPSolution, show_all: bool) -> str:
-    model, error = solution.model, solution.error_bound
-    noun = "cost" if model.minimize else "value"
-    steps = 1 if model.horizon is None else model.horizon
-    n_rows = steps * model.n_states
-    shown = n_rows if show_all or n_rows <= _MOST_ROWS else _MOST_ROWS // 2
-    frame = solution.to_frame().head(shown)
-    columns = [[name, *map(_cell, frame[name])] for name in frame.columns[:-1]]
-    columns.append([noun, *(format_within(value, error) for value in frame.iloc[:, -1])])
-    widths = [max(map(len, column)) for column in columns]
-    lines = [repr(model), ""]
-    for *labels, value in zip(*columns, strict=True):
-        lines.append("  ".join([*map(str.ljust, labels, widths), value.rjust(widths[-1])]))
-    if shown < n_rows:
-        lines.append(f"... and {n_rows - shown:,} more rows (--all prints them)")
+def solution_text(solution: vf.MDPSolution, show_all: bool) -> str:
+    noun, error = _noun(solution.model), solution.error_bound
     status = "Converged" if solution.converged else "NOT converged"
-    lines += [
-        "",
-        f"Expected {noun} from the start: {format_within(solution.value, error)}",
+    lines = [
+        *_policy_lines(solution, show_all),
+        f"{_headline(solution.model)}: {format_within(solution.value, error)}",
         f"Proved: every {noun} is within {format_bound(error)} of the truth, and the policy is "
         f"within {format_bound(solution.policy_loss_bound)} of the best.",
         f"{status} after {solution.iterations:,} iterations of {solution.method}.",
@@ -49,14 +31,86 @@ def as_text(solution: vf.MDPSolution, show_all: bool) -> str:
     return "\n".join(lines)
 
 
-def describe(model: vf.MDP, *, with_criterion: bool) -> str:
-    summary = repr(model) if with_criterion else repr(model).removesuffix(", horizon 1")
-    return f"{summary}\n  states:  {model.states}\n  actions: {model.actions}\nNo faults found."
+def score_json(scored: vf.MDPSolution, best: vf.MDPSolution) -> str:
+    from valuefn.formats.results import as_json, summary
+
+    return as_json(summary(scored) | {"loss": _loss(scored, best), "optimum": summary(best)})
+
+
+def score_text(scored: vf.MDPSolution, best: vf.MDPSolution, show_all: bool) -> str:
+    error = scored.error_bound + best.error_bound
+    lines = [
+        *_policy_lines(scored, show_all),
+        f"{_headline(scored.model)}:",
+        f"  this policy  {format_within(scored.value, scored.error_bound)}",
+        f"  the best     {format_within(best.value, best.error_bound)}",
+        f"  loss         {format_within(_loss(scored, best), error)}",
+        f"Proved: each figure is within {format_bound(error)} of the truth.",
+    ]
+    return "\n".join(lines)
+
+
+def simulation_json(data: vf.Simulation) -> str:
+    from valuefn.formats.results import as_json, simulation_summary
+
+    return as_json(simulation_summary(data))
+
+
+def simulation_text(data: vf.Simulation, model: vf.MDP) -> str:
+    import numpy as np
+
+    low, median, high = np.quantile(data.returns, [0.05, 0.5, 0.95], method="nearest")
+    spread = f"  median {median:.6g}; nine in ten episodes are from {low:.6g} to {high:.6g}"
+    return f"{model!r}\n\n{data!r}\n{spread}"
+
+
+def describe(item: Any, *, with_criterion: bool) -> str:
+    lines = [repr(item) if with_criterion else repr(item).removesuffix(", horizon 1")]
+    if isinstance(item, vf.MDP):
+        lines += [f"  states:  {item.states}", f"  actions: {item.actions}"]
+    return "\n".join([*lines, "No faults found."])
+
+
+def _policy_lines(solution: vf.MDPSolution, show_all: bool) -> list[str]:
+    from valuefn.formats.results import policy_columns
+    from valuefn.formats.tables.writing import rendered_rows
+
+    n_rows = solution.policy.size
+    shown = n_rows if show_all or n_rows <= _MOST_ROWS else _MOST_ROWS // 2
+    columns = dict(policy_columns(solution, shown))
+    values = map(partial(format_within, error=solution.error_bound), columns.pop("value"))
+    cells = chain.from_iterable(rendered_rows(columns, _cell, "{:.10g}".format, "-"))
+    rows = [(*columns, _noun(solution.model))]
+    rows += ((*labels, value) for labels, value in zip(cells, values, strict=True))
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = [
+        "  ".join([*map(str.ljust, labels, widths), value.rjust(widths[-1])])
+        for *labels, value in rows
+    ]
+    if shown < n_rows:
+        lines.append(
+            f"... and {n_rows - shown:,} more (--all prints them, and --output saves them)"
+        )
+    return [repr(solution.model), "", *lines, ""]
+
+
+def _loss(scored: vf.MDPSolution, best: vf.MDPSolution) -> float:
+    """How much worse the policy is from the start. Equal infinities do not differ."""
+    gap = 0.0 if scored.value == best.value else best.value - scored.value
+    return max(0.0, -gap if scored.model.minimize else gap)
+
+
+def _noun(model: vf.MDP) -> str:
+    return "cost" if model.minimize else "value"
+
+
+def _headline(model: vf.MDP) -> str:
+    return f"Expected {_noun(model)} from the start"
 
 
 def _cell(label: Any) -> str:
     """Show a label with any control characters escaped, so that it cannot steer the terminal."""
-    import pandas as pd
+    from valuefn.core.labels import label_text
 
-    text = "-" if pd.isna(label) else str(label)
+    text = label_text(label)
     return text if text.isprintable() else repr(text)

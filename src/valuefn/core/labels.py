@@ -25,6 +25,11 @@ class Labels(Sequence[Any]):
         self._items = items
         self.kind = kind
 
+    @property
+    def backing(self) -> Sequence[Any]:
+        """The labels as they are held: a range, a tuple or `IntegerTuples`."""
+        return self._items
+
     @classmethod
     def checked(cls, labels: Iterable[Hashable] | None, size: int, kind: str) -> Labels:
         """Take the caller's ``size`` labels; the default is 0, 1, 2..."""
@@ -124,12 +129,14 @@ class Labels(Sequence[Any]):
 
 
 class TextLabels(Labels):
-    """Labels read from text, where 7 and "7" are the same name."""
+    """Labels read from a table, where a label and its text are the same name: 7 and "7"."""
 
     def find(self, label: Any) -> int | None:
         position = super().find(label)
-        if position is None and isinstance(label, str | int | np.integer):
-            return super().find(whole_or_text(label) if isinstance(label, str) else str(label))
+        if position is None and isinstance(label, str):
+            return super().find(whole_or_text(label))
+        if position is None and isinstance(label, int | float | tuple | np.number):
+            return super().find(label_text(plain_label(label)))
         return position
 
 
@@ -138,12 +145,12 @@ class IntegerTuples(Sequence[Any]):
 
     def __init__(self, fields: Ints, example: Any) -> None:
         self.fields = fields
-        self._example = example
+        self.example = example
 
     def _label(self, row: list[int]) -> Any:
-        if not isinstance(self._example, tuple):
+        if not isinstance(self.example, tuple):
             return row[0]
-        return getattr(self._example, "_make", tuple)(row)
+        return getattr(self.example, "_make", tuple)(row)
 
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
@@ -203,6 +210,11 @@ def plain_label(label: Any) -> Any:
     if isinstance(label, tuple) and any(isinstance(field, np.generic) for field in label):
         return getattr(label, "_make", tuple)(map(plain_label, label))
     return label
+
+
+def label_text(label: Any) -> str:
+    """Return a label as one cell of a table. A named tuple is written as a plain one."""
+    return str(tuple(label) if isinstance(label, tuple) else label)
 
 
 def whole_or_text(text: str) -> int | str:

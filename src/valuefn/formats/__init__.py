@@ -1,1 +1,5 @@
-"""Models in files: one module for each format."""
+"""Models, policies and solutions in files."""
+
+from valuefn.formats.files import load, load_policy, save
+
+__all__ = ["load", "load_policy", "save"]

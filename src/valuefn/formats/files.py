@@ -2,19 +2,90 @@
 
 from __future__ import annotations
 
-from os import PathLike
+import os
+from typing import TYPE_CHECKING, Any
 
 from valuefn.core.errors import ModelError
-from valuefn.mdp.model import MDP
+from valuefn.formats import registry
+from valuefn.formats.disk import Path, suffix
+from valuefn.formats.options import Options
+
+if TYPE_CHECKING:
+    from valuefn.mdp.build.names import Start, StateValues, Terminal
+    from valuefn.mdp.model import MDP, Table
+    from valuefn.mdp.policies import PolicyLike
 
 
 def load(
-    path: str | PathLike[str], *, discount: float | None = None, horizon: int | None = None
-) -> MDP:
-    """Read a model from a table."""
-    return MDP.from_table(path, discount=discount, horizon=horizon)
+    path: Path,
+    discount: float | None = None,
+    horizon: int | None = None,
+    *,
+    average: bool = False,
+    start: Start = None,
+    terminal: Terminal = None,
+    final_values: StateValues | None = None,
+    rewards: Table | None = None,
+    sheet: str | None = None,
+    reward: str | None = None,
+    target: str | None = None,
+    minimize: bool | None = None,
+) -> Any:
+    """Read a model or a solution. The ending of the name tells the format.
+
+    Args:
+        path: A ``.npz`` file from `save`, a ``.drn`` file, or else a table: text, a workbook
+            or ``.parquet``.
+        discount: With ``horizon`` and ``average``, the criterion. A table needs one. For a
+            saved model, it takes the place of the one in the file.
+        rewards: For a table, a second one of rewards or costs.
+        sheet: For a workbook, the sheet with the model, if several have one.
+        reward: For DRN, the name of a reward model.
+        target: For DRN, the label of the states to reach.
+        minimize: For DRN, whether the least total or probability is wanted, or the greatest.
+
+    The other arguments are those of `MDP`.
+
+    Raises:
+        ModelError: The file is missing, wrong or damaged. The message gives the place.
+    """
+    options = Options(
+        *(discount, horizon, average, start, terminal, final_values),
+        *(rewards, sheet, reward, target, minimize),
+    )
+    return registry.read(path, options)
 
 
-def save(item: object, path: str | PathLike[str]) -> None:
-    """Refuse: no format can be written yet."""
-    raise ModelError(f"Cannot write {type(item).__name__} to {path}: no format is writable.")
+def save(item: object, path: Path) -> None:
+    """Write a model or a solution. An older file stays whole until the new one is complete.
+
+    Args:
+        item: What to write.
+        path: ``.npz`` keeps everything, exactly. ``.csv``, ``.tsv``, ``.xlsx`` and ``.parquet``
+            hold a finite model without its criterion, or a solution's policy and values.
+            ``.json`` holds those with their bounds.
+
+    Raises:
+        ModelError: The format cannot hold the item, or the file cannot be written.
+    """
+    registry.write(item, path)
+
+
+def load_policy(source: Table, model: MDP) -> PolicyLike:
+    """Read a policy for ``model``, to give to `evaluate` or `simulate`.
+
+    Args:
+        source: A table of ``state`` and ``action``, perhaps with ``step`` or ``probability``;
+            or a solution in any format of `save`.
+    """
+    ending = suffix(source) if isinstance(source, str | os.PathLike) else None
+    if ending == ".npz":
+        solution: PolicyLike = load(str(source))
+        if not hasattr(solution, "act"):
+            raise ModelError(f"{source} holds a model, not a policy.")
+        return solution
+    from valuefn.formats.policy_table import read_policy_json, read_policy_table
+
+    if ending == ".json":
+        return read_policy_json(str(source), model)
+    return read_policy_table(source, model)

@@ -1,133 +1,155 @@
-"""A model as a long table, with one row for each outcome."""
+"""A model from a table."""
 
 from __future__ import annotations
 
-import os
-import re
-from dataclasses import dataclass
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from valuefn.core.arrays import Floats, Ints, offsets
+from valuefn.core.arrays import Bools, Floats
 from valuefn.core.errors import ModelError
-from valuefn.core.labels import Labels, TextLabels, plain_labels, whole_or_text
+from valuefn.formats.grouping import are_distinct, grouping_order, pair_keys, run_starts
+from valuefn.formats.options import NoCriterion, Options
+from valuefn.formats.outcomes import MODEL, Outcomes, holds_transitions, read_outcomes
+from valuefn.formats.reward_table import (
+    look_up_payoffs,
+    payoff_role,
+    read_payoffs,
+    read_reward_table,
+)
+from valuefn.formats.steps import Steps, read_steps
+from valuefn.formats.table_faults import note_bad_pairs, note_dead_ends, note_misspelt_states
+from valuefn.formats.tables.reading import read_table
+from valuefn.formats.tables.table import Table
 from valuefn.mdp.build.listed import Listing, stage_from_listing
-from valuefn.mdp.build.names import Names, Terminal, terminal_mask
+from valuefn.mdp.build.names import SUM_TOLERANCE, Names, terminal_mask
+from valuefn.mdp.criterion import Criterion
+from valuefn.mdp.model import MDP
+from valuefn.mdp.problem import Problem
 from valuefn.mdp.storage import Stage
 
-# Headings are compared without case, spaces or punctuation.
-_HEADINGS = {
-    "state": ("state", "statefrom"),
-    "action": ("action",),
-    "next_state": ("nextstate", "stateto"),
-    "probability": ("probability",),
-    "reward": ("reward",),
-    "cost": ("cost",),
-}
+__all__ = ["Options", "read_model", "read_problem"]
 
 
-@dataclass(frozen=True)
-class _Table:
-    """Columns under their standard names, indexed by row number."""
-
-    frame: pd.DataFrame
-    source: str
-    is_text: bool
-
-    def column(self, name: str) -> pd.Series[Any]:
-        if name not in self.frame:
-            raise ModelError(f"{self.source} has no column {name!r}.")
-        column = self.frame[name]
-        for row in column.index[column.isna()][:1]:
-            raise ModelError(f"{self.source}, row {row}: {name} is empty.")
-        return column
-
-    def numbers(self, name: str) -> Floats:
-        column = self.column(name)
-        for row in column.index[pd.to_numeric(column, errors="coerce").isna()][:1]:
-            raise ModelError(f"{self.source}, row {row}: {name} is {column[row]!r}, not a number.")
-        return np.array(column.to_numpy(), dtype=np.float64)
-
-    def payoff(self) -> str | None:
-        found = [name for name in ("reward", "cost") if name in self.frame]
-        if len(found) > 1:
-            raise ModelError(f"{self.source} has both a reward and a cost column. Keep one.")
-        return found[0] if found else None
-
-    def distinct(self, name: str) -> tuple[Ints, tuple[Any, ...]]:
-        """Return each row's index into the column's labels, which are in order of appearance."""
-        codes, labels = pd.factorize(self.column(name))
-        return codes, tuple(map(whole_or_text, labels)) if self.is_text else plain_labels(labels)
+def read_model(source: Any, options: Options) -> MDP:
+    return MDP._of(read_problem(source, options))
 
 
-def read_model_table(table: Any, rewards: Any, terminal: Terminal) -> tuple[Stage, Names]:
-    main = _read(table, "The table")
-    payoffs = main if rewards is None else _read(rewards, "The table of rewards")
-    payoff = payoffs.payoff()
-    if payoff is None:
-        raise ModelError(f"{payoffs.source} has no column 'reward' or 'cost'.")
-    if payoffs is not main and main.payoff():
-        raise ModelError(f"Both tables have a column of {main.payoff()}s. Keep one.")
+def read_problem(source: Any, options: Options) -> Problem:
+    table = read_table(source, MODEL, "The table", sheet=options.sheet, suits=holds_transitions)
+    outcomes, states, actions = read_outcomes(table, options.terminal)
+    priced = table if options.rewards is None else read_reward_table(options.rewards)
+    names = Names(states, actions, minimize=_payoff(table, priced) == "cost")
+    if priced is table:
+        outcomes = outcomes._replace(rewards=outcomes.by_entry(read_payoffs(table, names)))
+    table.check()
 
-    state_codes, sources = main.distinct("state")
-    action_codes, actions = main.distinct("action")
-    target_codes, targets = main.distinct("next_state")
-    states = TextLabels(tuple(dict.fromkeys(sources + targets)), "state")
-    names = Names(states, TextLabels(actions, "action"), minimize=payoff == "cost")
-    pair_codes, pairs = pd.factorize(state_codes * len(actions) + action_codes)
-    order = np.argsort(pair_codes, kind="stable")
-    listing = Listing(
-        *np.divmod(pairs, len(actions)),
-        offsets(np.bincount(pair_codes)),
-        _indices(targets, states)[target_codes[order]],
-        main.numbers("probability")[order],
-        main.numbers(payoff)[order] if payoffs is main else None,
-        None if payoffs is main else _pair_rewards(payoffs, payoff, pairs, names),
-    )
-    return stage_from_listing(listing, terminal_mask(terminal, states), names), names
+    steps = _find_steps(table, outcomes, names)
+    criterion = _criterion(table, steps, options)
+    ended = terminal_mask(options.terminal, states)
+    if (marked := _by_state(table, "state_is_terminal", outcomes, names)) is not None:
+        ended |= marked != 0
+    has_rows = np.zeros(len(states), np.bool_)
+    has_rows[outcomes.states] = True
+    note_dead_ends(table, outcomes, has_rows, ended, states)
+    note_misspelt_states(table, outcomes, states)
+    if priced is not table:
+        table.check()
+        outcomes = outcomes._replace(rewards=look_up_payoffs(priced, outcomes, steps, ended, names))
+    stages = [_stage(table, part, ended, names, when) for part, when in _by_step(outcomes, steps)]
+    table.check()
 
-
-def _read(source: Any, name: str) -> _Table:
-    is_text = not isinstance(source, pd.DataFrame)
-    if is_text:
-        name = os.fspath(source)
-        try:
-            with open(source, encoding="utf-8-sig") as file:
-                frame = pd.read_csv(file, dtype=str, keep_default_na=False, na_values=[""])
-        except (OSError, ValueError) as error:
-            raise ModelError(f"Cannot read {name}: {getattr(error, 'strerror', error)}") from None
-        frame.index += 2  # as a spreadsheet counts, below the headings
-    else:
-        frame = source.reset_index(drop=True)
-    standard = {heading: name for name, headings in _HEADINGS.items() for heading in headings}
-    frame = frame.rename(columns=lambda text: standard.get(re.sub(r"[\W_]", "", str(text).lower())))
-    frame = frame.loc[:, frame.columns.notna()]
-    for repeated in frame.columns[frame.columns.duplicated()]:
-        raise ModelError(f"{name} has two columns for {repeated!r}.")
-    if not len(frame):
-        raise ModelError(f"{name} has no rows.")
-    return _Table(frame, name, is_text)
+    start, final_values = options.start, options.final_values
+    if start is None:
+        start = _by_state(table, "start_probability", outcomes, names)
+    if final_values is None:
+        final_values = _by_state(table, "final_value", outcomes, names)
+    built = tuple(stage for stage in stages if stage is not None)
+    return Problem.checked(built, names, criterion, start, final_values)
 
 
-def _indices(labels: tuple[Any, ...], known: Labels) -> Ints:
-    return np.array([known.index(label) for label in labels])
-
-
-def _pair_rewards(table: _Table, payoff: str, pairs: Ints, names: Names) -> Floats:
-    (state_codes, states), (action_codes, actions) = map(table.distinct, ("state", "action"))
-    n_actions = len(names.actions)
-    given = _indices(states, names.states)[state_codes] * n_actions
-    given += _indices(actions, names.actions)[action_codes]
-    index = pd.Index(given)
-    for faulty, fault in (index.duplicated(), "again"), (~index.isin(pairs), "with no transitions"):
-        for row in np.flatnonzero(faulty)[:1]:
-            where = names.pair(*divmod(given[row], n_actions))
-            raise ModelError(f"{table.source}, row {table.frame.index[row]}: {where} {fault}.")
-    rows = index.get_indexer(pd.Index(pairs))
-    for pair in pairs[rows < 0][:1]:
+def _payoff(table: Table, priced: Table) -> str:
+    role = payoff_role(priced)
+    if role is None:
+        raise priced.headings.lacking("'reward' or 'cost'")
+    if priced is not table and (own := payoff_role(table)):
         raise ModelError(
-            f"{table.source} has no {payoff} for {names.pair(*divmod(pair, n_actions))}."
+            f"{table.source} has a column of {own}s too. Keep it, or the second table."
         )
-    return table.numbers(payoff)[rows]
+    return role
+
+
+def _find_steps(table: Table, outcomes: Outcomes, names: Names) -> Steps | None:
+    """A column such as "year" or "stage" is the step only if the pairs repeat without it."""
+    if "step" in table:
+        return read_steps(table, "step")
+    if "period" not in table:
+        return None
+    keys = pair_keys(outcomes.states, outcomes.actions, len(names.actions))
+    pairs = np.unique(keys, return_inverse=True)[1]
+    if np.bincount(pairs, outcomes.chances).max() < 2 * (1 - SUM_TOLERANCE):
+        return None
+    periods = outcomes.by_entry(table.parsed(table.headings.column("period"))[0])
+    if np.isnan(periods).all():
+        return None
+    return read_steps(table, "period")
+
+
+def _criterion(table: Table, steps: Steps | None, options: Options) -> Criterion:
+    horizon = options.horizon
+    if steps is not None:
+        if horizon not in (None, len(steps.names)) or options.average:
+            raise ModelError(f"{table.source} has {len(steps.names)} steps, which fix its horizon.")
+        horizon = len(steps.names)
+    elif not options.has_criterion:
+        if not options.any_criterion:
+            raise NoCriterion(
+                "The model has no criterion. Give a discount (such as discount=0.95), a number "
+                "of decisions (such as horizon=20), or average=True."
+            )
+        horizon = 1
+    return Criterion.checked(options.discount, horizon)
+
+
+def _by_state(table: Table, role: str, outcomes: Outcomes, names: Names) -> Floats | None:
+    """Read a column that describes the row's state. One of the state's rows is enough."""
+    if role not in table:
+        return None
+    column, values = outcomes.by_entry(table.numbers(role, empty=np.nan)), np.zeros(names.shape[0])
+    given = np.flatnonzero(~np.isnan(column))
+    values[outcomes.states[given][::-1]] = column[given][::-1]
+    differing = given[values[outcomes.states[given]] != column[given]]
+    fault = "an earlier row of this state has another number"
+    table.note(np.unique(outcomes.table_rows()[differing]), role, lambda row: fault)
+    table.check()
+    return values if given.size else None
+
+
+def _by_step(outcomes: Outcomes, steps: Steps | None) -> Iterator[tuple[Outcomes, str]]:
+    if steps is None:
+        yield outcomes, ""
+        return
+    of_entry = outcomes.by_entry(steps.of_row)
+    parts = np.split(grouping_order(of_entry), np.cumsum(np.bincount(of_entry))[:-1])
+    for name, entries in zip(steps.names, parts, strict=True):
+        yield outcomes.take(entries), f" at step {name}"
+
+
+def _stage(table: Table, outcomes: Outcomes, ended: Bools, names: Names, when: str) -> Stage | None:
+    """Return the stage, or note why there is none."""
+    n_actions = len(names.actions)
+    starts = run_starts(outcomes.states, outcomes.actions)
+    pairs = outcomes.states[starts[:-1]], outcomes.actions[starts[:-1]]
+    if not are_distinct(pair_keys(*pairs, n_actions)):
+        outcomes = outcomes.take(grouping_order(pair_keys(*outcomes[:2], n_actions)))
+        starts = run_starts(outcomes.states, outcomes.actions)
+        pairs = outcomes.states[starts[:-1]], outcomes.actions[starts[:-1]]
+    listing = Listing(*pairs, starts, outcomes.targets, outcomes.chances, outcomes.rewards)
+    try:
+        return stage_from_listing(listing, ended, names)
+    except ModelError as error:
+        note_bad_pairs(table, outcomes, starts, ended, names, when)
+        if not table.has_faults:
+            raise ModelError(f"{table.source}{when}: {error}") from None
+        return None

@@ -172,20 +172,21 @@ class MDP:
         terminal: Terminal = None,
         final_values: StateValues | None = None,
     ) -> Self:
-        """Build a model from a DataFrame or a CSV file with one row per outcome.
+        """Build a model from a DataFrame, or a text, Excel or Parquet file as people save it.
 
         Args:
-            table: Has the columns ``state, action, next_state, probability``, and ``reward``
-                or ``cost``. A pair with no row is forbidden. Labels keep the table's order.
+            table: Has the columns ``state``, ``action``, and ``reward`` or ``cost``; then either
+                ``next_state`` and ``probability``, or one column for each next state. A ``step``
+                column makes the model vary in time, and fixes its horizon. A pair with no row
+                is forbidden. Labels keep the table's order.
             rewards: A second table of ``state, action``, and ``reward`` or ``cost``.
 
         The other arguments are those of `MDP`.
         """
-        from valuefn.formats.table import read_model_table
+        from valuefn.formats.table import Options, read_problem
 
-        criterion = Criterion.checked(discount, horizon, average)
-        stage, names = read_model_table(table, rewards, terminal)
-        return cls._of(Problem.checked((stage,), names, criterion, start, final_values))
+        options = Options(discount, horizon, average, start, terminal, final_values, rewards)
+        return cls._of(read_problem(table, options))
 
     @classmethod
     def from_gymnasium(

@@ -1,0 +1,85 @@
+"""Which function reads or writes each kind of file. They are imported only when needed."""
+
+from __future__ import annotations
+
+import importlib
+import os
+from typing import Any, NamedTuple
+
+from valuefn.core.errors import ModelError
+from valuefn.formats.disk import Path, reading, suffix
+from valuefn.formats.options import CRITERION, Options
+
+_MODEL = (*CRITERION, "start", "terminal", "final_values")
+_TABLES = ".csv", ".tsv", ".xlsx", ".parquet"
+
+
+class Reader(NamedTuple):
+    """``function(path, options)`` in this package, and the options that apply to it."""
+
+    function: str
+    options: tuple[str, ...]
+    noun: str
+
+
+class Writer(NamedTuple):
+    """``function(item, path)`` in this package, for the class of that name and its subclasses."""
+
+    function: str
+    class_name: str
+    endings: tuple[str, ...]
+
+
+_TABLE = Reader("table.read_model", (*_MODEL, "rewards", "sheet"), "a table")
+_READERS = {
+    ".npz": Reader("saved.kinds.read", _MODEL, "a saved file"),
+}
+_WRITERS = (
+    Writer("saved.kinds.write", "object", (".npz",)),
+    Writer("table_export.write_model", "MDP", _TABLES),
+    Writer("results.write_policy", "MDPSolution", _TABLES),
+    Writer("results.write_policy_json", "MDPSolution", (".json",)),
+    Writer("results.write_returns", "Simulation", _TABLES),
+    Writer("results.write_returns_json", "Simulation", (".json",)),
+)
+
+
+def is_table(path: Path) -> bool:
+    """Whether a file is taken for a table, as is any that has no other format's ending."""
+    return suffix(path) not in _READERS
+
+
+def read(path: Path, options: Options) -> Any:
+    reader = _READERS.get(suffix(_as_path(path)), _TABLE)
+    for name in options.given():
+        if name not in reader.options:
+            raise ModelError(f"{os.fspath(path)} is {reader.noun}, to which {name} does not apply.")
+    with reading(path) as text:
+        return _function(reader.function)(text, options)
+
+
+def write(item: object, path: Path) -> None:
+    _function(find_writer(type(item), _as_path(path)).function)(item, os.fspath(path))
+
+
+def find_writer(kind: type, path: Path) -> Writer:
+    names = [ancestor.__name__ for ancestor in kind.__mro__]
+    able = [writer for writer in _WRITERS if writer.class_name in names]
+    for writer in able:
+        if suffix(path) in writer.endings:
+            return writer
+    endings = ", ".join(ending for writer in able for ending in writer.endings)
+    raise ModelError(
+        f"Cannot write {os.fspath(path)}: for this {kind.__name__}, the name must end in {endings}."
+    )
+
+
+def _as_path(path: Any) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(f"Expected a path, not {type(path).__name__}.")
+    return path
+
+
+def _function(name: str) -> Any:
+    module, _, function = name.rpartition(".")
+    return getattr(importlib.import_module(f"valuefn.formats.{module}"), function)

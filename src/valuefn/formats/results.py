@@ -1,0 +1,113 @@
+"""A solution's policy and values, or a simulation's returns, as a table or as JSON."""
+
+from __future__ import annotations
+
+import json
+import math
+from typing import Any
+
+import numpy as np
+
+from valuefn.core.transitions import Simulation
+from valuefn.formats.disk import replacing
+from valuefn.formats.tables.spelling import EMPTY, Coded, require_legible
+from valuefn.formats.tables.writing import Columns, rendered_rows, write_table
+from valuefn.mdp.evaluation import MDPEvaluation
+from valuefn.mdp.solution import MDPSolution
+
+_RUN = "converged", "method", "iterations", "seconds"
+
+
+def policy_columns(solution: MDPSolution, most: int | None = None) -> Columns:
+    """Return a row for each step and state, or the first ``most`` of them.
+
+    A terminal state has no action. A random policy has a row for each action that it may take.
+    """
+    model, problem = solution.model, solution.model._problem
+    size = solution.policy.size if most is None else min(most, solution.policy.size)
+    steps, states = np.divmod(np.arange(size), model.n_states)
+    n_steps = -(-size // model.n_states)
+    masks = [
+        problem.stage_at(t).pairs.terminal[: min(size, model.n_states)] for t in range(n_steps)
+    ]
+    ended = np.array(masks, np.bool_).ravel()[:size]
+    actions, values = solution.policy.flat[:size], solution.values.flat[:size]
+    chances = None
+    if isinstance(solution, MDPEvaluation) and solution._given.probabilities is not None:
+        table = solution.action_probabilities.reshape(-1, model.n_actions)[:size]
+        table = np.where(ended[:, None], np.arange(model.n_actions) == 0, table)
+        rows, actions = np.array(np.nonzero(table))
+        steps, states, ended, values = steps[rows], states[rows], ended[rows], values[rows]
+        chances = np.where(ended, np.nan, table[rows, actions])
+    columns = {
+        "step": None if model.horizon is None else steps,
+        "state": Coded(states, model.states[:size]),
+        "action": Coded(np.where(ended, EMPTY, actions), model.actions),
+        "probability": chances,
+        "value": values,
+    }
+    return {name: column for name, column in columns.items() if column is not None}
+
+
+def summary(solution: MDPSolution) -> dict[str, Any]:
+    # For a given policy, the loss would take a solve that nobody asked for.
+    loss = () if isinstance(solution, MDPEvaluation) else ("policy_loss_bound",)
+    names = "value", "lower", "upper", "error_bound", *loss, *_RUN
+    return {name: getattr(solution, name) for name in names}
+
+
+def simulation_summary(data: Simulation) -> dict[str, Any]:
+    return {
+        "mean": data.mean,
+        "interval": data.interval,
+        "episodes": data.returns.size,
+        "steps": len(data),
+    }
+
+
+def as_json(value: Any) -> str:
+    """Write strict JSON. It has no infinity, but every parser reads 1e999 as one."""
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{as_json(key)}: {as_json(value[key])}" for key in value) + "}"
+    if isinstance(value, tuple | list):
+        return f"[{', '.join(map(as_json, value))}]"
+    if isinstance(value, float) and not math.isfinite(value):
+        return "null" if math.isnan(value) else "1e999" if value > 0 else "-1e999"
+    return json.dumps(value, default=str)
+
+
+def write_policy(solution: MDPSolution, path: str) -> None:
+    for labels in solution.model.states, solution.model.actions:
+        require_legible(labels, exactly=False)
+    write_table(policy_columns(solution), path)
+
+
+def write_policy_json(solution: MDPSolution, path: str) -> None:
+    _write_json(summary(solution), "policy", policy_columns(solution), path)
+
+
+def write_returns(data: Simulation, path: str) -> None:
+    write_table(_return_columns(data), path)
+
+
+def write_returns_json(data: Simulation, path: str) -> None:
+    _write_json(simulation_summary(data), "returns", _return_columns(data), path)
+
+
+def _return_columns(data: Simulation) -> Columns:
+    return {"episode": np.arange(data.returns.size), "steps": data.lengths, "return": data.returns}
+
+
+def _write_json(head: dict[str, Any], key: str, columns: Columns, path: str) -> None:
+    before = "\n"
+    record = "{{" + ", ".join(f'"{name}": {{}}' for name in columns) + "}}"
+    with replacing(path) as file:
+        file.write(f'{as_json(head)[:-1]}, "{key}": ['.encode())
+        for rows in rendered_rows(columns, as_json, _json_number, "null"):
+            file.write((before + ",\n".join(record.format(*row) for row in rows)).encode())
+            before = ",\n"
+        file.write(b"\n]}\n")
+
+
+def _json_number(number: float) -> str:
+    return repr(number) if math.isfinite(number) else as_json(number)

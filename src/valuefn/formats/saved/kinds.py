@@ -1,0 +1,82 @@
+"""The kinds of thing that can be saved. Each family describes its own."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from valuefn.core.errors import ModelError
+from valuefn.formats.options import CRITERION, Options
+from valuefn.formats.saved.archive import read_archive, write_archive
+from valuefn.formats.saved.record import Damaged, Record
+
+#: The package of a family's classes, and the module that has their ``KINDS``.
+_FAMILIES = {
+    "mdp": "valuefn.formats.saved.mdp",
+}
+
+
+class Kind(NamedTuple):
+    """How to store one class.
+
+    Attributes:
+        name: "family.what", for ever.
+        describe: Gives JSON values and arrays, in dicts and lists.
+        restore: Checks that description and builds the object.
+    """
+
+    name: str
+    of: type
+    describe: Callable[[Any], dict[str, Any]]
+    restore: Callable[[Record], Any]
+
+
+def describe(item: Any) -> dict[str, Any]:
+    """Describe anything that can be saved, such as the model inside a solution."""
+    for ancestor in type(item).__mro__:
+        family = ancestor.__module__.removeprefix("valuefn.").partition(".")[0]
+        for kind in _kinds_of(family):
+            if kind.of is ancestor:
+                return {"kind": kind.name, **kind.describe(item)}
+    raise ModelError(f"Only models and solutions can be saved, not a {type(item).__name__}.")
+
+
+def restore(record: Record, expected: type = object) -> Any:
+    name = record.get("kind", str)
+    for kind in _kinds_of(name.partition(".")[0]):
+        if kind.name == name:
+            record.require(issubclass(kind.of, expected), "kind", f"cannot be {name!r} here")
+            return kind.restore(record)
+    raise Damaged(f"it holds a {name!r}, which only a newer valuefn may know")
+
+
+def write(item: Any, path: str) -> None:
+    write_archive(describe(item), path)
+
+
+def read(path: str, options: Options) -> Any:
+    try:
+        record = read_archive(path)
+        try:
+            item = restore(record)
+        except ModelError as error:  # a constructor has refused what the file holds
+            raise Damaged(str(error).rstrip(".")) from None
+    except Damaged as error:
+        raise ModelError(f"{path} is damaged, or was not saved by valuefn: {error}.") from None
+    changes = options.given()
+    if not changes:
+        return item
+    if not hasattr(item, "replace"):
+        raise ModelError(
+            f"{path} holds a solution, which is for its own model, so {', '.join(changes)} "
+            "cannot be changed."
+        )
+    if options.has_criterion and len(getattr(item, "stages", ())) <= 1:
+        # A criterion is given whole, as for a table: a new horizon does not keep the old discount.
+        changes |= {name: getattr(options, name) for name in CRITERION if hasattr(item, name)}
+    return item.replace(**changes)
+
+
+def _kinds_of(family: str) -> tuple[Kind, ...]:
+    return importlib.import_module(_FAMILIES[family]).KINDS if family in _FAMILIES else ()
