@@ -66,3 +66,41 @@ def test_missed_accuracy_gives_the_result_and_status_3(run, option):
 
 def test_the_command_offers_every_method():
     assert list(commands._METHODS) == list(METHODS)
+
+
+def test_a_written_policy_scores_no_loss_and_a_rule_its_own(run, tmp_path):
+    model = "bridge.csv --discount 0.95"
+    assert run(f"solve {model} --output {tmp_path}/best.csv").exit_code == 0
+    best = json.loads(run(f"evaluate {model} --policy {tmp_path}/best.csv --json").stdout)
+    rule = json.loads(run(f"evaluate {model} --policy bridge_rule.csv --json").stdout)
+    sampled = json.loads(run(f"simulate {model} --policy bridge_rule.csv --json").stdout)
+    assert best["loss"] < 1e-6
+    assert rule["loss"] == pytest.approx(rule["value"] - best["value"])
+    assert sampled["interval"][0] < rule["value"] < sampled["interval"][1]
+
+
+def test_a_chain_of_conversions_keeps_the_answer(run, tmp_path):
+    assert run(f"convert bridge_wide.csv {tmp_path}/m.xlsx").exit_code == 0
+    assert run(f"convert {tmp_path}/m.xlsx {tmp_path}/m.npz --discount 0.5").exit_code == 0
+    for option in "--discount 0.9", "--horizon 3", "--average":
+        files = "bridge.csv", f"{tmp_path}/m.npz"
+        first, last = (run(f"solve {file} {option} --start fair").stdout for file in files)
+        assert first == last != ""
+
+
+@pytest.mark.parametrize("command", ["solve --discount 0.9 m.csv -o", "convert m.csv"])
+def test_an_output_never_overwrites_the_input(run, root, tmp_path, monkeypatch, command):
+    content = (root / "examples" / "bridge.csv").read_text()
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "m.csv").write_text(content)
+    (tmp_path / "link.csv").symlink_to("m.csv")
+    assert "would overwrite" in run(f"{command} link.csv").stderr
+    assert (tmp_path / "m.csv").read_text() == content
+
+
+@pytest.mark.parametrize(("sense", "answer"), [("--minimize", 48), ("--maximize", 75)])
+def test_a_drn_file_needs_no_criterion_and_converts(run, data, tmp_path, sense, answer):
+    model = f"{data}/mdp/consensus2_K2.drn --reward steps --target finished {sense} --start 0"
+    run(f"convert {model} {tmp_path}/m.npz")
+    for given in model, f"{tmp_path}/m.npz":
+        assert json.loads(run(f"solve {given} --json").stdout)["value"] == pytest.approx(answer)

@@ -54,3 +54,50 @@ def test_labels_stay_as_typed(tmp_path):
 def test_a_bad_table_is_refused(tmp_path, table, rewards, message):
     with pytest.raises(vf.ModelError, match=message):
         model_of(tmp_path, table, rewards)
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        (f"{HEADER},cost\n", "has no rows"),
+        (f"Title\n\n{HEADER},cost\na,x,a,one,1\n\n,x,a,1,1\n", "2 faults.*row 4.*row 6.*'state'"),
+        (f"{HEADER},cost\ngood,x,god,1,1\n", "row 2, column 'next_state'.*mean 'good'.*--terminal"),
+        (f"{HEADER},cost\na,x,a,1,1\na,y,a,1,1\na,x,a,1,1\n", "sum to 2.*twice, in rows 2 and 4"),
+        (f"{HEADER},cost\na,x,a,1,8,5\n", "row 2: it has 6 cells under 5"),
+        (f'{HEADER},cost\na,x,a,1,8\n"a,y,a,1,8\n', "row 3: a quotation mark"),
+        (f"{HEADER},cost\na,x,a,1,1\nA,y,a,1,1\n", "row 3.*'A', which looks like 'a'"),
+        (f"{HEADER},cost\na,go,b,1,1\nb,Go,a,1,1\n", "'Go' looks like 'go'"),
+        (f"{HEADER},cost\na,x,a,85,1\n", "write 85%"),
+        (f"{HEADER},cost,Cost\na,x,a,1,1,2\n", "two columns for 'cost'"),
+        ("state;action;to;p;cost\na;x;a;1;1.234\n", "could be 1.234 or 1234"),
+        ("state,action,a,b,cost\na,x,0.999999,0.000001,1\n", "'b' has no rows"),
+        ("state,action,a,cost\na,x,1,1\na,y,,1\n", "row 3.*sum to 0,"),
+        (f"step,{HEADER},cost\n0,a,x,a,1,1\n2,a,x,a,1,1\n", "no row for step 1"),
+    ],
+)
+def test_a_fault_is_told_by_its_row_and_cause(tmp_path, table, message):
+    with pytest.raises(vf.ModelError, match=f"(?s)table.csv.*{message}"):
+        model_of(tmp_path, table)
+
+
+def test_rows_for_one_next_state_add_up(tmp_path):
+    model = model_of(tmp_path, f"{HEADER},reward\na,x,a,1/4,8\na,x,a,75%,0\n")
+    assert vf.solve(model).value == pytest.approx(2 / (1 - 0.5))
+
+
+def test_a_wide_table_keeps_a_terminal_column_and_drops_a_total(tmp_path):
+    table = "State,Action,P(ill),Dead,Total,Reward\nill,wait,0.75,0.25,1,5\n"
+    model = model_of(tmp_path, table, terminal=["dead"])
+    assert model.states == ["ill", "dead"]
+    assert vf.solve(model).value_at("ill") == pytest.approx(5 / (1 - 0.5 * 0.75))
+
+
+@pytest.mark.parametrize("step", ["step", "Year"])
+def test_a_step_column_makes_stages(tmp_path, step):
+    table = f"{step},{HEADER}\n2031,a,x,a,1\n2030,a,x,a,1\n"
+    model = model_of(tmp_path, table, f"{step},state,action,reward\n2030,a,x,1\n2031,a,x,10\n")
+    assert (model.horizon, vf.solve(model).value) == (2, 1 + 0.5 * 10)
+
+
+def test_a_year_that_is_a_remark_makes_no_stages(tmp_path):
+    assert model_of(tmp_path, f"{HEADER},cost,year\na,x,a,1,1,2020\n").horizon is None

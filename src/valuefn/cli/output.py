@@ -19,12 +19,13 @@ def solution_json(solution: vf.MDPSolution) -> str:
 
 
 def solution_text(solution: vf.MDPSolution, show_all: bool) -> str:
-    noun, error = _noun(solution.model), solution.error_bound
+    error = solution.error_bound
+    noun = "the average" if solution.model.average else f"every {_noun(solution.model)}"
     status = "Converged" if solution.converged else "NOT converged"
     lines = [
         *_policy_lines(solution, show_all),
         f"{_headline(solution.model)}: {format_within(solution.value, error)}",
-        f"Proved: every {noun} is within {format_bound(error)} of the truth, and the policy is "
+        f"Proved: {noun} is within {format_bound(error)} of the truth, and the policy is "
         f"within {format_bound(solution.policy_loss_bound)} of the best.",
         f"{status} after {solution.iterations:,} iterations of {solution.method}.",
     ]
@@ -80,7 +81,7 @@ def _policy_lines(solution: vf.MDPSolution, show_all: bool) -> list[str]:
     columns = dict(policy_columns(solution, shown))
     values = map(partial(format_within, error=solution.error_bound), columns.pop("value"))
     cells = chain.from_iterable(rendered_rows(columns, _cell, "{:.10g}".format, "-"))
-    rows = [(*columns, _noun(solution.model))]
+    rows = [(*columns, "bias" if solution.model.average else _noun(solution.model))]
     rows += ((*labels, value) for labels, value in zip(cells, values, strict=True))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = [
@@ -97,7 +98,7 @@ def _policy_lines(solution: vf.MDPSolution, show_all: bool) -> list[str]:
 def _loss(scored: vf.MDPSolution, best: vf.MDPSolution) -> float:
     """How much worse the policy is from the start. Equal infinities do not differ."""
     gap = 0.0 if scored.value == best.value else best.value - scored.value
-    return max(0.0, -gap if scored.model.minimize else gap)
+    return max(0.0 - gap if scored.model.minimize else gap, 0.0)
 
 
 def _noun(model: vf.MDP) -> str:
@@ -105,6 +106,8 @@ def _noun(model: vf.MDP) -> str:
 
 
 def _headline(model: vf.MDP) -> str:
+    if model.average:
+        return f"Average {'cost' if model.minimize else 'reward'} per step"
     return f"Expected {_noun(model)} from the start"
 
 

@@ -17,11 +17,11 @@ from valuefn.formats.tables.spelling import look, read_labels
 from valuefn.formats.tables.table import Table
 from valuefn.mdp.build.names import SUM_TOLERANCE, Terminal
 
-STATE_COLUMNS = "start_probability", "state_is_terminal", "final_value"
+_RARE_COLUMNS = "start_probability", "state_is_terminal", "final_value", "must_end"
 MODEL = Schema(
     required=("state", "action"),
     labels=(("state", "next_state"), ("action",)),
-    numbers=("probability", "reward", "cost", "step", "period", *STATE_COLUMNS),
+    numbers=("probability", "reward", "cost", "step", "period", *_RARE_COLUMNS),
     wide_unless=("next_state", "probability"),
 )
 
@@ -63,7 +63,7 @@ def read_outcomes(table: Table, terminal: Terminal) -> tuple[Outcomes, Labels, L
         heading = table.headings.name(table.headings.column("probability"))
         # No row sums to both 1 and 100, so a cell formatted as a percentage is no danger.
         if "%" in heading and chances.max() > 1 + SUM_TOLERANCE:
-            chances /= 100
+            chances = chances / 100
         outcomes = Outcomes(sources, choices, table.labels("next_state").codes, chances)
     state_order, states = _in_order_of_use(labels, "state", sources, outcomes.targets)
     action_order, actions = _in_order_of_use(actions, "action", choices)

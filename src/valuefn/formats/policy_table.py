@@ -76,7 +76,11 @@ def read_policy_json(path: str, model: MDP) -> NDArray[Any]:
             cells = [{name: _as_label(row[name]) for name in row} for row in rows]
         except (ValueError, LookupError, TypeError, RecursionError) as error:
             raise ModelError(f"{path} is not a solution in JSON: {error!r}.") from None
-    return read_policy_table(pd.DataFrame(cells, dtype=object), model, path)
+    frame = pd.DataFrame(cells, dtype=object)
+    for role, labels in ("state", model.states), ("action", model.actions):
+        if role in frame and None in labels:  # here null is a label, and no empty cell
+            frame[role] = frame[role].fillna("None")
+    return read_policy_table(frame, model, path)
 
 
 def _as_label(value: Any) -> Any:
@@ -150,7 +154,7 @@ def _note_repeats(table: Table, keys: Ints, acts: Bools) -> None:
 
 def _note_bad_chances(table: Table, places: Ints, chances: Floats, acts: Bools) -> None:
     invalid = acts & ~((chances >= 0) & (chances <= 1))
-    table.note(np.flatnonzero(invalid), "probability", lambda row: "it must be between 0 and 1")
+    table.note(np.flatnonzero(invalid), "probability", "it must be between 0 and 1")
     table.check()
     totals = np.bincount(places, np.where(acts, chances, 0))[places]
     table.note(

@@ -33,6 +33,7 @@ class Writer(NamedTuple):
 _TABLE = Reader("table.read_model", (*_MODEL, "rewards", "sheet"), "a table")
 _READERS = {
     ".npz": Reader("saved.kinds.read", _MODEL, "a saved file"),
+    ".drn": Reader("drn_options.read", (*_MODEL, "reward", "target", "minimize"), "a DRN file"),
 }
 _WRITERS = (
     Writer("saved.kinds.write", "object", (".npz",)),

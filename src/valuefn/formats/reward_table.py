@@ -41,7 +41,7 @@ def read_reward_table(source: Any) -> Table:
 def read_payoffs(table: Table, names: Names) -> Floats:
     payoffs, boundless = table.numbers(names.noun), names.signed(np.inf)
     fault = f"it is {boundless}. Give a finite number, or {-boundless} to forbid the pair"
-    table.note(np.flatnonzero(payoffs == boundless), names.noun, lambda row: fault)
+    table.note(np.flatnonzero(payoffs == boundless), names.noun, fault)
     return payoffs
 
 

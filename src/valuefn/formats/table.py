@@ -19,7 +19,12 @@ from valuefn.formats.reward_table import (
     read_reward_table,
 )
 from valuefn.formats.steps import Steps, read_steps
-from valuefn.formats.table_faults import note_bad_pairs, note_dead_ends, note_misspelt_states
+from valuefn.formats.table_faults import (
+    note_bad_pairs,
+    note_dead_ends,
+    note_misspelt_actions,
+    note_misspelt_states,
+)
 from valuefn.formats.tables.reading import read_table
 from valuefn.formats.tables.table import Table
 from valuefn.mdp.build.listed import Listing, stage_from_listing
@@ -50,10 +55,10 @@ def read_problem(source: Any, options: Options) -> Problem:
     ended = terminal_mask(options.terminal, states)
     if (marked := _by_state(table, "state_is_terminal", outcomes, names)) is not None:
         ended |= marked != 0
-    has_rows = np.zeros(len(states), np.bool_)
-    has_rows[outcomes.states] = True
+    has_rows = np.arange(len(states)) <= outcomes.states.max()  # such states come first
     note_dead_ends(table, outcomes, has_rows, ended, states)
     note_misspelt_states(table, outcomes, states)
+    note_misspelt_actions(table, outcomes, actions)
     if priced is not table:
         table.check()
         outcomes = outcomes._replace(rewards=look_up_payoffs(priced, outcomes, steps, ended, names))
@@ -109,7 +114,10 @@ def _criterion(table: Table, steps: Steps | None, options: Options) -> Criterion
                 "of decisions (such as horizon=20), or average=True."
             )
         horizon = 1
-    return Criterion.checked(options.discount, horizon)
+    criterion = Criterion.checked(options.discount, horizon, options.average)
+    if criterion.is_total and "must_end" in table and table.numbers("must_end", empty=0.0).any():
+        return Criterion.checked(1, None, must_end=True)
+    return criterion
 
 
 def _by_state(table: Table, role: str, outcomes: Outcomes, names: Names) -> Floats | None:
@@ -121,7 +129,7 @@ def _by_state(table: Table, role: str, outcomes: Outcomes, names: Names) -> Floa
     values[outcomes.states[given][::-1]] = column[given][::-1]
     differing = given[values[outcomes.states[given]] != column[given]]
     fault = "an earlier row of this state has another number"
-    table.note(np.unique(outcomes.table_rows()[differing]), role, lambda row: fault)
+    table.note(np.unique(outcomes.table_rows()[differing]), role, fault)
     table.check()
     return values if given.size else None
 

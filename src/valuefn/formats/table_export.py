@@ -46,6 +46,8 @@ def write_model(model: MDP, path: str) -> None:
     for role, values in described.items():
         if values is not None:
             columns[role] = np.append(values, 0.0)[sources]
+    if model.must_end:
+        columns["must_end"] = np.ones(sources.size, np.int8)
     write_table(columns, path)
 
 

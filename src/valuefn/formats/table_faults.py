@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from collections import Counter
+from itertools import islice
 
 import numpy as np
 
 from valuefn.core.arrays import Bools, Indices, Ints
 from valuefn.core.labels import Labels
+from valuefn.formats.grouping import first_uses
 from valuefn.formats.outcomes import Outcomes
 from valuefn.formats.tables.spelling import look
 from valuefn.formats.tables.table import Table
 from valuefn.mdp.build.names import SUM_TOLERANCE, Names
 
 _MOST_NAMED = 6
+_RESPELL = "Spell them alike, or clearly apart"
 
 
 def note_dead_ends(
@@ -43,7 +46,7 @@ def note_misspelt_states(table: Table, outcomes: Outcomes, states: Labels) -> No
     Taken as typed, it would quietly cost the other state those actions.
     """
     reached = np.zeros(len(states), np.bool_)
-    reached[outcomes.targets] = True
+    first_uses(outcomes.targets, reached, np.empty(len(states), np.int32), 0)
     orphans = [state for state in np.flatnonzero(~reached).tolist() if type(states[state]) is str]
     if not orphans:
         return
@@ -59,8 +62,23 @@ def note_misspelt_states(table: Table, outcomes: Outcomes, states: Labels) -> No
         for state, twin in twins.items()
         if state in offered and offered[state].keys().isdisjoint(offered.get(twin, {}))
     }
-    advice = "nothing leads to {!r}, which looks like {!r}. Spell them alike, or clearly apart"
+    advice = "nothing leads to {!r}, which looks like {!r}. " + _RESPELL
     table.note(np.array(list(rows), np.intp), "state", lambda row: advice.format(*rows[row]))
+
+
+def note_misspelt_actions(table: Table, outcomes: Outcomes, actions: Labels) -> None:
+    """Note an action such as "Wait" beside "wait", unless some state offers a choice of the two."""
+    firsts: dict[str, int] = {}
+    twins = {}
+    for action, label in enumerate(actions):
+        if (twin := firsts.setdefault(look(label), action)) != action:
+            twins[action] = twin
+    for action, twin in islice(twins.items(), _MOST_NAMED):
+        mine, others = outcomes.actions == action, outcomes.actions == twin
+        if not np.isin(outcomes.states[mine], outcomes.states[others]).any():
+            rarer = mine if mine.sum() <= others.sum() else others
+            fault = f"{actions[action]!r} looks like {actions[twin]!r}. {_RESPELL}"
+            table.note(outcomes.table_rows()[rarer][:1], "action", fault)
 
 
 def note_bad_pairs(

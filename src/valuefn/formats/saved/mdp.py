@@ -36,7 +36,8 @@ def _describe_model(model: MDP) -> dict[str, Any]:
         "minimize": model.minimize,
         "discount": model.discount,
         "horizon": model.horizon,
-        "average": False,
+        "average": model.average,
+        "must_end": problem.criterion.must_end,
         "start": problem.start,
         "final_values": problem.final_values,
         "stages": [describe_stage(stage, problem.names) for stage in numbers],
@@ -61,7 +62,12 @@ def _restore_model(record: Record) -> MDP:
     stages = tuple(distinct[number] for number in numbers.tolist())
     horizon = record.get("horizon", int) if record.has("horizon") else None
     record.require(abs(horizon or 0) < 2**53, "horizon", "is out of range")
-    criterion = Criterion.checked(record.number("discount"), horizon)
+    criterion = Criterion.checked(
+        record.number("discount"),
+        horizon,
+        record.get("average", bool),
+        record.get("must_end", bool),
+    )
     start, final_values = (
         record.floats(key, n_states) if record.has(key) else None
         for key in ("start", "final_values")
@@ -90,9 +96,9 @@ def _solution_fields(record: Record) -> dict[str, Any]:
     steps = () if model.horizon is None else (model.horizon,)
     values = record.floats("values", *(n + 1 for n in steps), model.n_states, infinite=True)
     policy = record.indices("policy", np.int32, model.n_actions, *steps, model.n_states)
-    numbers = {name: record.number(name) for name in _NUMBERS}
+    numbers = {name: record.number(name, or_nan=name == "value") for name in _NUMBERS}
     loss = record.number("policy_loss_bound")
-    ordered = numbers["lower"] <= numbers["value"] <= numbers["upper"]
+    ordered = not (numbers["value"] < numbers["lower"] or numbers["value"] > numbers["upper"])
     record.require(ordered and min(numbers["error_bound"], loss) >= 0, "value", "is out of bounds")
     facts: dict[str, Any] = {name: record.get(name, kind) for name, kind in _FACTS.items()}
     arrays = {"values": read_only(values), "policy": read_only(policy)}

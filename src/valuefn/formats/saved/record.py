@@ -40,10 +40,12 @@ class Record:
         self.require(type(value) is kind, key, f"is not of type {kind.__name__}")
         return value
 
-    def number(self, key: str) -> float:
+    def number(self, key: str, *, or_nan: bool = False) -> float:
         value = self._fields.get(key)
         is_finite = type(value) in (int, float) and abs(value) <= sys.float_info.max
-        self.require(is_finite or value in ("inf", "-inf"), key, "is not a number")
+        self.require(
+            is_finite or value in ("inf", "-inf", *["nan"] * or_nan), key, "is not a number"
+        )
         return float(value)
 
     def record(self, key: str) -> Record:

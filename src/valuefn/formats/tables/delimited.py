@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import csv
 import io
+import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -22,7 +23,7 @@ from valuefn.formats.tables.interning import WIDEST, Interner
 from valuefn.formats.tables.numbers import Notation
 from valuefn.formats.tables.spelling import Coded, read_labels
 from valuefn.formats.tables.table import Pieces, Table, listed_faults
-from valuefn.formats.tables.text import text_blocks
+from valuefn.formats.tables.text import BLOCK_BYTES, text_blocks
 
 _SEPARATORS = ",;\t|"
 _SAMPLE_ROWS = 200
@@ -49,18 +50,37 @@ def read_delimited(path: str, schema: Schema) -> Table:
         return _collect(parsed, parser, path, first_row=index + 2)
 
 
+class _Column:
+    """Gathers blocks end to end in one array, so that their memory is used again at once."""
+
+    def __init__(self) -> None:
+        self._done: Pieces = []
+        self._buffer: NDArray[Any] = np.empty(0)
+        self._size = 0
+
+    def extend(self, block: NDArray[Any], blocks_left: int) -> None:
+        if block.dtype != self._buffer.dtype or self._size + block.size > self._buffer.size:
+            self._done = self.pieces()
+            # Pages that are never written cost nothing, unless they are to hold objects.
+            room = block.size * (1 if block.dtype == object else 2 * max(blocks_left, 1))
+            self._buffer, self._size = np.empty(room, block.dtype), 0
+        self._buffer[self._size : self._size + block.size] = block
+        self._size += block.size
+
+    def pieces(self) -> Pieces:
+        return [*self._done, self._buffer[: self._size]] if self._size else self._done
+
+
 def _collect(parsed: Iterable[_Columns], parser: _Parser, path: str, first_row: int) -> Table:
     groups = [(group, Interner()) for group in parser.headings.label_groups()]
-    codes: dict[int, Pieces] = {column: [] for column in parser.labels}
-    pieces: dict[int, Pieces] = {column: [] for column in parser.numbers}
-    end = first_row
+    gathered = {column: _Column() for column in (*parser.labels, *parser.numbers)}
+    end, n_blocks = first_row, os.path.getsize(path) // BLOCK_BYTES + 1
     try:
-        for columns in parsed:
+        for done, columns in enumerate(parsed):
             for group, interner in groups:
-                for column in group:
-                    codes[column].append(interner.add(columns[column]))
-            for column in pieces:
-                pieces[column].append(columns[column])
+                columns |= {column: interner.add(columns[column]) for column in group}
+            for column, block in columns.items():
+                gathered[column].extend(block, n_blocks - done)
             end += columns[parser.labels[0]].size
     except _BadRows as error:
         lines = [f"row {end + row}: {fault}" for row, fault in error.args[0]]
@@ -69,11 +89,14 @@ def _collect(parsed: Iterable[_Columns], parser: _Parser, path: str, first_row: 
     for group, interner in groups:
         spellings, labels = read_labels(interner.texts(), from_file=True)
         for column in group:
-            joined = np.concatenate(codes.pop(column))
+            parts = gathered.pop(column).pieces()
+            joined = (
+                parts[0] if len(parts) == 1 else np.concatenate([np.empty(0, np.int32), *parts])
+            )
             coded[column] = Coded(
                 joined if len(labels) == spellings.size else spellings[joined], labels
             )
-    rows = range(first_row, end)
+    rows, pieces = range(first_row, end), {key: gathered[key].pieces() for key in gathered}
     return Table(path, parser.headings, rows, coded, pieces, parser.notation, from_file=True)
 
 

@@ -27,6 +27,7 @@ _OTHER_NAMES = {
     "start_probability": "",
     "state_is_terminal": "",
     "final_value": "",
+    "must_end": "",
 }
 _ROLES = {name: role for role, names in _OTHER_NAMES.items() for name in names.split()}
 _OWN_NAMES = {role.replace("_", ""): role for role in _OTHER_NAMES}

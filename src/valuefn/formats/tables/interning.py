@@ -22,6 +22,7 @@ class Interner:
 
     def __init__(self) -> None:
         self._known: _Words = np.zeros((0, 1), np.uint64)
+        self._slots: _Words = np.zeros(1, np.uint64)
         self._count = 0
         self._aliases: dict[bytes, bytes] = {}
 
@@ -78,7 +79,13 @@ def _enter(
     for row in range(size):
         if row + 24 < size:
             prefetch(slots, hashes[row + 24] & mask)
-            prefetch(known, (slots[hashes[row + 12] & mask] & low) * known.shape[1] - 1)
+            prefetch(known, np.int64(slots[hashes[row + 12] & mask] & low) * known.shape[1] - 1)
+        repeats = row > 0 and hashes[row] == hashes[row - 1]
+        for word in range(width if repeats else 0):
+            repeats &= cells[row, word] == cells[row - 1, word]
+        if repeats:
+            codes[row] = codes[row - 1]
+            continue
         slot, found = hashes[row] & mask, False
         while slots[slot] and not found:
             if slots[slot] >> half == hashes[row]:

@@ -73,10 +73,9 @@ def read_labels(cells: Sequence[Any], *, from_file: bool) -> Coded:
 
 def _plain(cells: Sequence[Any]) -> Sequence[Any] | None:
     """Return the labels, if each cell plainly spells its own. Millions of them often do."""
-    if set(map(type, cells)) == {int}:
-        return cells
-    if set(map(type, cells)) != {str}:
-        return None
+    kinds = set(map(type, cells))
+    if kinds != {str}:
+        return cells if kinds == {int} else None
     joined = "".join(cells)
     if not joined.isascii() or "'" in joined or "" in cells:
         return None
@@ -91,12 +90,19 @@ def _plain(cells: Sequence[Any]) -> Sequence[Any] | None:
 
 def locate(wanted: Sequence[Any], known: Labels) -> Ints:
     """Return the index of each label of a table among a model's, or `EMPTY` for no such."""
-    found = list(map(known.find, wanted))
+    found: list[Any] = list(map(known.find, wanted))
     if None in found:
         by_text = {_read_back(label): index for index, label in enumerate(known)}
         found = [
             by_text.get(_read_back(x), EMPTY) if i is None else i
             for x, i in zip(wanted, found, strict=True)
+        ]
+    if EMPTY in found:  # as the labels are known already, "WAIT" can only mean "wait"
+        by_look: dict[str, Any] = {}
+        for index, key in enumerate(map(look, known)):
+            by_look[key] = EMPTY if key in by_look else index
+        found = [
+            by_look.get(look(x), i) if i == EMPTY else i for x, i in zip(wanted, found, strict=True)
         ]
     return np.array(found, np.int32)
 

@@ -56,7 +56,7 @@ class Table:
         codes, labels = self.coded[column]
         codes = codes[self._kept]
         if not may_be_empty and codes.min(initial=0) == EMPTY:
-            self.note(np.flatnonzero(codes == EMPTY), column, lambda row: "the cell is empty")
+            self.note(np.flatnonzero(codes == EMPTY), column, "the cell is empty")
         return Coded(codes, labels)
 
     def indices(self, role: str, known: Labels, *, may_be_empty: bool = False) -> Ints:
@@ -77,18 +77,18 @@ class Table:
         values, reasons = self.parsed(column)
         if reasons:
             self.note(np.array(list(reasons)), column, reasons.__getitem__)
-        gaps = np.isnan(values)
-        if gaps.any():
+        if np.isnan(values.min(initial=0)):
+            gaps = np.isnan(values)
             gaps[list(reasons)] = False
             if empty is None:
-                self.note(np.flatnonzero(gaps), column, lambda row: "the cell is empty")
+                self.note(np.flatnonzero(gaps), column, "the cell is empty")
             else:
-                values[gaps] = empty
+                values = np.where(gaps, empty, values)
         return values
 
     def parsed(self, column: int) -> tuple[Floats, dict[int, str]]:
         """Return a column with NaN where there is no number, and why not for each filled cell."""
-        stretches, reasons, done = [np.empty(0)], {}, 0
+        stretches, reasons, done = [], {}, 0
         for piece in self.pieces[column]:
             if piece.dtype == object:
                 codes, cells = distinct_cells(piece)
@@ -106,16 +106,17 @@ class Table:
         if reasons and not isinstance(self._kept, slice):
             rows = np.searchsorted(self._kept, list(reasons)).tolist()
             reasons = dict(zip(rows, reasons.values(), strict=True))
-        return np.concatenate(stretches)[self._kept], reasons
+        joined = stretches[0] if len(stretches) == 1 else np.concatenate(stretches)
+        return joined[self._kept], reasons
 
     def row_name(self, row: int) -> str:
         return str(self.row_names[row if isinstance(self._kept, slice) else self._kept[row]])
 
-    def note(self, rows: Ints, column: str | int | None, describe: Callable[[int], str]) -> None:
+    def note(self, rows: Ints, column: str | int | None, fault: str | Callable[[int], str]) -> None:
         """Record a fault in each of ``rows``. Only the few that can be listed are described."""
         for row in np.sort(rows)[:_MOST_LISTED].tolist():
             where = "" if column is None else f", column {self.headings.name(self._column(column))}"
-            text = describe(row)
+            text = fault if isinstance(fault, str) else fault(row)
             end = "" if text.endswith((".", "?")) else "."
             self._faults.append((row, f"row {self.row_name(row)}{where}: {text}{end}"))
         self._n_faults += rows.size
@@ -186,7 +187,9 @@ def distinct_cells(column: Any) -> Coded:
 
 def _blanks(piece: NDArray[Any]) -> Bools:
     if piece.dtype != object:
-        return np.isnan(piece)
+        gaps: Bools = np.isnan(piece)
+        return gaps
     codes, cells = distinct_cells(piece)
     blank = [isinstance(cell, str) and is_blank(cell) for cell in cells]
-    return np.take([*blank, True], codes)
+    found: Bools = np.take([*blank, True], codes)
+    return found

@@ -9,6 +9,7 @@ import numpy as np
 from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from valuefn.core.errors import ModelError
+from valuefn.formats.disk import suffix
 from valuefn.formats.tables.frames import gather
 from valuefn.formats.tables.headings import Headings, Schema, find_headings
 from valuefn.formats.tables.numbers import Notation
@@ -20,12 +21,15 @@ def read_workbook(
 ) -> Table:
     """Read the named sheet, or else the only one that has the right columns."""
     found: list[tuple[str, Headings, Table | None]] = []
+    has_merges = suffix(path) != ".ods"  # calamine does not report them there
     with open(path, "rb") as file:
         try:
-            book = CalamineWorkbook.from_filelike(file)
+            book = CalamineWorkbook.from_filelike(file, load_merged_cells=has_merges)
             for name in _sheet_names(book, sheet, path):
                 source = f"{path}, sheet {name!r}"
-                found.append((name, *_read_sheet(book.get_sheet_by_name(name), schema, source)))
+                found.append(
+                    (name, *_read_sheet(book.get_sheet_by_name(name), schema, source, has_merges))
+                )
         except CalamineError as error:
             raise ModelError(f"{path} is damaged, or is not a workbook: {error}") from None
     tables = {name: table for name, _, table in found if table is not None}
@@ -53,14 +57,17 @@ def _sheet_names(book: CalamineWorkbook, chosen: str | None, path: str) -> list[
     return names
 
 
-def _read_sheet(sheet: Any, schema: Schema, source: str) -> tuple[Headings, Table | None]:
+def _read_sheet(
+    sheet: Any, schema: Schema, source: str, has_merges: bool
+) -> tuple[Headings, Table | None]:
     rows, (top, left) = sheet.to_python(), sheet.start or (0, 0)
     index, headings = find_headings(rows, schema, source)
     if headings.missing:
         return headings, None
     cells = np.array(rows, dtype=object)
+    merged = sheet.merged_cell_ranges if has_merges else None
     # A cell that is merged down several rows is shown beside each, but stored in the first.
-    for (first, column), (last, _) in getattr(sheet, "merged_cell_ranges", None) or []:
+    for (first, column), (last, _) in merged or []:
         first, last, column = first - top, last - top, column - left
         if index < first < len(cells) and 0 <= column < cells.shape[1]:
             cells[first : last + 1, column] = cells[first, column]
