@@ -24,11 +24,19 @@ def read_workbook(
     has_merges = suffix(path) != ".ods"  # calamine does not report them there
     with open(path, "rb") as file:
         try:
-            book = CalamineWorkbook.from_filelike(file, load_merged_cells=has_merges)
+            book = CalamineWorkbook.from_filelike(file)
             for name in _sheet_names(book, sheet, path):
                 source = f"{path}, sheet {name!r}"
                 found.append(
-                    (name, *_read_sheet(book.get_sheet_by_name(name), schema, source, has_merges))
+                    (
+                        name,
+                        *_read_sheet(
+                            book.get_sheet_by_name(name, load_merged_cells=has_merges),
+                            schema,
+                            source,
+                            has_merges,
+                        ),
+                    )
                 )
         except CalamineError as error:
             raise ModelError(f"{path} is damaged, or is not a workbook: {error}") from None
