@@ -27,17 +27,8 @@ def read_workbook(
             book = CalamineWorkbook.from_filelike(file)
             for name in _sheet_names(book, sheet, path):
                 source = f"{path}, sheet {name!r}"
-                found.append(
-                    (
-                        name,
-                        *_read_sheet(
-                            book.get_sheet_by_name(name, load_merged_cells=has_merges),
-                            schema,
-                            source,
-                            has_merges,
-                        ),
-                    )
-                )
+                cells = book.get_sheet_by_name(name, load_merged_cells=has_merges)
+                found.append((name, *_read_sheet(cells, schema, source, has_merges)))
         except CalamineError as error:
             raise ModelError(f"{path} is damaged, or is not a workbook: {error}") from None
     tables = {name: table for name, _, table in found if table is not None}
