@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import inspect
 import os
 import sys
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar, cast, get_type_hints
 
 import numba
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba.core import cgutils
 from numba.core.caching import FunctionCache
-from numba.extending import intrinsic, is_jitted
+from numba.extending import _Intrinsic, intrinsic, is_jitted
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -26,7 +27,24 @@ def _source_stamps(function: Any) -> set[tuple[str, int, int]]:
         callee = function.__globals__.get(name)
         if is_jitted(callee) and callee.py_func is not function:
             stamps |= _source_stamps(callee.py_func)
+        elif isinstance(callee, _Intrinsic):
+            stamps |= _intrinsic_stamps(callee._defn)
     return stamps
+
+
+@functools.cache
+def _intrinsic_stamps(definition: Any) -> set[tuple[str, int, int]]:
+    return _source_stamps(getattr(definition, "source", definition))
+
+
+def _link_routines(function: Any) -> None:
+    """Load each `routine` that ``function`` calls, since cached code knows only its name."""
+    for name in function.__code__.co_names:
+        callee = function.__globals__.get(name)
+        if is_jitted(callee) and callee.py_func is not function:
+            _link_routines(callee.py_func)
+        elif isinstance(callee, _Intrinsic) and hasattr(callee._defn, "link"):
+            callee._defn.link()
 
 
 @functools.cache
@@ -44,6 +62,7 @@ class _KernelCache(FunctionCache):  # type: ignore[misc]
         return super()._index_key(signature, codegen), stamps, checks
 
     def load_overload(self, signature: Any, context: Any) -> Any:
+        _link_routines(self._py_func)
         compiled = super().load_overload(signature, context)
         if compiled is None:
             _announce_compilation()
@@ -84,6 +103,74 @@ def helper(function: _Function) -> _Function:
     return _compile(
         function, cache=False, fastmath=False, no_cpython_wrapper=True, forceinline=True
     )
+
+
+_SCALARS = {int: numba.intp, float: numba.float64, bool: numba.boolean, type(None): numba.void}
+
+
+def _annotated_signature(function: Any) -> Any:
+    """Read Numba's types off the annotations: scalars, or classes with a ``numba_type``."""
+    *arguments, result = (
+        _SCALARS[hint] if hint in _SCALARS else hint.numba_type
+        for hint in get_type_hints(function).values()
+    )
+    return result(*arguments)
+
+
+def _as_intrinsic(function: Any, generate: Any, **attributes: Any) -> Any:
+    signature = _annotated_signature(function)
+
+    def definition(context: Any, *arguments: Any) -> Any:
+        return signature, generate
+
+    # Numba wants a parameter for each argument, after its typing context.
+    kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+    names = ["_context", *inspect.signature(function).parameters]
+    parameters = [inspect.Parameter(name, kind) for name in names]
+    functools.update_wrapper(definition, function)
+    vars(definition).update(attributes, __signature__=inspect.Signature(parameters))
+    return intrinsic(definition)
+
+
+def routine(function: _Function) -> _Function:
+    """Compile a large function that only kernels call, once, for its annotated types.
+
+    Numba would optimise a copy of it inside every caller. A routine is called by name instead.
+    """
+    compiled: Any = _compile(function, cache=True, fastmath=False, no_cpython_wrapper=True)
+    symbol = f"{function.__module__}.{function.__name__}"
+
+    @functools.cache
+    def link() -> None:
+        signature = _annotated_signature(function)
+        compiled.compile(signature)
+        code = compiled.overloads[signature.args]
+        binding.add_symbol(symbol, code.library.get_pointer_to_function(code.fndesc.mangled_name))
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        link()
+        calls, types = context.call_conv, (signature.return_type, signature.args)
+        callee = cgutils.get_or_insert_function(
+            builder.module, calls.get_function_type(*types), symbol
+        )
+        status, result = calls.call_function(builder, callee, *types, arguments)
+        with cgutils.if_unlikely(builder, status.is_error):
+            calls.return_status_propagate(builder, status)
+        return result
+
+    return cast(_Function, _as_intrinsic(function, generate, source=function, link=link))
+
+
+def instructions(emit: Callable[..., Any]) -> Callable[[_Function], _Function]:
+    """Give a function, of which only the annotations count, a body of LLVM instructions.
+
+    ``emit(context, builder, *arguments)`` writes them into each kernel that calls it.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return emit(context, builder, *arguments)
+
+    return lambda function: cast(_Function, _as_intrinsic(function, generate, source=function))
 
 
 @helper

@@ -1,0 +1,1 @@
+"""Quadratic costs: LQR, the Riccati equation, LQG, and the cost of any linear policy."""
