@@ -12,6 +12,14 @@ if TYPE_CHECKING:
     from valuefn.core.run import Progress
     from valuefn.core.transitions import Simulation, Transitions
     from valuefn.formats.files import load, save
+    from valuefn.linear.control.model import LQG, LQR
+    from valuefn.linear.control.solution import LQGController, LQGSolution, LQRSolution
+    from valuefn.linear.control.steady_filter import SteadyFilter, steady_state_filter
+    from valuefn.linear.estimation.fitting import LinearFit, fit_linear
+    from valuefn.linear.estimation.kalman import StateEstimates, kalman_filter, kalman_smoother
+    from valuefn.linear.estimation.noise import NoiseFit, fit_noise
+    from valuefn.linear.estimation.online import KalmanFilter
+    from valuefn.linear.system import LinearSystem
     from valuefn.mdp.evaluation import MDPEvaluation
     from valuefn.mdp.model import MDP
     from valuefn.mdp.solution import MDPSolution
@@ -28,6 +36,22 @@ _HOMES = {
     "Progress": "core.run",
     "Simulation": "core.transitions",
     "Transitions": "core.transitions",
+    "LinearSystem": "linear.system",
+    "LQR": "linear.control.model",
+    "LQG": "linear.control.model",
+    "LQRSolution": "linear.control.solution",
+    "LQGSolution": "linear.control.solution",
+    "LQGController": "linear.control.solution",
+    "SteadyFilter": "linear.control.steady_filter",
+    "steady_state_filter": "linear.control.steady_filter",
+    "LinearFit": "linear.estimation.fitting",
+    "fit_linear": "linear.estimation.fitting",
+    "StateEstimates": "linear.estimation.kalman",
+    "kalman_filter": "linear.estimation.kalman",
+    "kalman_smoother": "linear.estimation.kalman",
+    "NoiseFit": "linear.estimation.noise",
+    "fit_noise": "linear.estimation.noise",
+    "KalmanFilter": "linear.estimation.online",
     "MDPEvaluation": "mdp.evaluation",
     "MDP": "mdp.model",
     "MDPSolution": "mdp.solution",
@@ -39,22 +63,38 @@ _HOMES = {
 }
 
 __all__ = [
+    "LQG",
+    "LQR",
     "MDP",
     "Controller",
     "ConvergenceError",
+    "KalmanFilter",
+    "LQGController",
+    "LQGSolution",
+    "LQRSolution",
+    "LinearFit",
+    "LinearSystem",
     "MDPEvaluation",
     "MDPSolution",
     "ModelError",
+    "NoiseFit",
     "Policy",
     "Progress",
     "Simulation",
+    "StateEstimates",
+    "SteadyFilter",
     "Transitions",
     "evaluate",
+    "fit_linear",
+    "fit_noise",
     "gallery",
+    "kalman_filter",
+    "kalman_smoother",
     "load",
     "save",
     "simulate",
     "solve",
+    "steady_state_filter",
 ]
 
 

@@ -52,7 +52,9 @@ def exact_product(high, low, left, right):
 @pytest.mark.parametrize("rows", [*SIZES, 400])
 def test_products_are_right_and_write_nothing_outside(rows):
     rng = np.random.default_rng(rows)
-    for columns, depth in [(330, 340)] if rows == 400 else zip(SIZES, rng.permutation(SIZES), strict=True):
+    for columns, depth in (
+        [(330, 340)] if rows == 400 else zip(SIZES, rng.permutation(SIZES), strict=True)
+    ):
         left, right = rng.normal(size=(rows, depth)), rng.normal(size=(depth, columns))
         base, framed = rng.normal(size=(rows, columns)), np.full((rows + 2, columns + 2), np.nan)
         total, gram, flipped = np.empty_like(base), np.empty((columns, columns)), left.T.copy() * 0

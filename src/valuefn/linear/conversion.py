@@ -23,12 +23,10 @@ def sample(rates: LinearSystem, dt: float) -> LinearSystem:
     steps = max(map(len, (stacks.A, stacks.B, stacks.offset, stacks.process_noise)))
     for name in ("A", "B", "offset", "process_noise"):
         require_steps(getattr(stacks, name), name, steps - 1, steps, "another has that many")
-    drifts, noises = np.broadcast_arrays(stacks.A, stacks.A)
-    if given.process_noise:
-        both = (window(stack, 0, steps) for stack in (stacks.A, stacks.process_noise))
-        drifts, noises = np.broadcast_arrays(*both)
+    both = (window(stack, 0, steps) for stack in (stacks.A, stacks.process_noise))
+    drifts, noises = np.broadcast_arrays(*both)
     with np.errstate(over="ignore", invalid="ignore"):
-        held = [_hold(a, w * given.process_noise, dt) for a, w in zip(drifts, noises, strict=True)]
+        held = [_hold(a, w, dt) for a, w in zip(drifts, noises, strict=True)]
     A, integral, noise = map(np.array, zip(*held, strict=True))
     if not (np.isfinite(A).all() and np.isfinite(noise).all()):
         raise ModelError(f"The system grows beyond floating point within dt = {dt}.")
@@ -36,9 +34,9 @@ def sample(rates: LinearSystem, dt: float) -> LinearSystem:
     shift = window(stacks.offset, 0, steps) @ integral.mT
     return rates.replace(
         A=A[:1] if len(stacks.A) == 1 else A,
-        B=integral @ window(stacks.B, 0, steps) if given.B else None,
-        offset=shift[:, 0] if given.offset else None,
-        process_noise=noise if given.process_noise else None,
+        B=integral @ window(stacks.B, 0, steps) if "B" in given else None,
+        offset=shift[:, 0] if "offset" in given else None,
+        process_noise=noise if "process_noise" in given else None,
     )
 
 
@@ -79,7 +77,9 @@ def from_state_space(model: Any, dt: float | None) -> LinearSystem:
             "D is not zero, but here y = C x + v has no term in the action. "
             "Subtract D u from the observations, and convert the system with D = 0."
         )
-    system = LinearSystem(model.A, *(part if np.size(part) else None for part in (model.B, model.C)))
+    system = LinearSystem(
+        model.A, *(part if np.size(part) else None for part in (model.B, model.C))
+    )
     if not model.dt:  # continuous time is 0 in python-control and None in SciPy
         if dt is None:
             raise ModelError("The system is continuous. Give the sampling time as dt=.")

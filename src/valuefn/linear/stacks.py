@@ -7,13 +7,15 @@ from __future__ import annotations
 
 import functools
 import math
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar, cast
 
 import numpy as np
 
 from valuefn.core.arrays import Floats, as_floats, read_only
 from valuefn.core.errors import ModelError
 from valuefn.core.jit import kernel
+from valuefn.core.run import Run
 from valuefn.linear.matrices.factors import SLACK, cholesky, factor_covariance
 from valuefn.linear.matrices.lanes import copy, inner
 from valuefn.linear.matrices.views import at, scratch, view, workspace
@@ -22,6 +24,15 @@ from valuefn.linear.matrices.views import at, scratch, view, workspace
 MOST_NUMBERS = 4_000_000_000
 #: Multiplications in one call of a kernel, which then takes well under a second.
 WORK_PER_CALL = 400_000_000
+
+_Result = TypeVar("_Result")
+
+
+def audibly(work: int, call: Callable[[], _Result]) -> _Result:
+    """Make a call of about ``work`` multiplications that cannot be cut up, and hear Ctrl-C."""
+    if work <= 10 * WORK_PER_CALL:
+        return call()
+    return cast(_Result, Run(threads=1).wait_for(call))
 
 
 class Checked(NamedTuple):

@@ -31,6 +31,18 @@ KEEP = Unchanged.KEEP
 Change = ArrayLike | None | Unchanged
 
 
+def names_given(names: tuple[str, ...], arguments: tuple[object, ...]) -> set[str]:
+    return {name for name, value in zip(names, arguments) if value is not None}  # noqa: B905
+
+
+def changed(stacks: Any, given: set[str], changes: tuple[object, ...]) -> dict[str, Any]:
+    """Return the arguments that rebuild a named tuple of stacks, with ``changes`` made."""
+    return {
+        name: new if new is not KEEP else Checked(old) if name in given else None
+        for name, old, new in zip(stacks._fields, stacks, changes, strict=True)
+    }
+
+
 class Stacks(NamedTuple):
     """A system as kernels read it. Whatever was not given is zero, or has no rows or columns."""
 
@@ -109,7 +121,14 @@ class LinearSystem:
             require_constant(cov, "initial_cov", f"it must have shape ({n}, {n})")
         self._stacks = Stacks(a, b, c, shift, w, v, mean, cov)
         given = (A, B, C, offset, process_noise, observation_noise, initial_mean, initial_cov)
-        self._given = Stacks._make([argument is not None for argument in given])
+        self._given = names_given(Stacks._fields, given)
+
+    @classmethod
+    def _trusting(cls, stacks: Stacks, given: set[str]) -> LinearSystem:
+        """Wrap stacks that need no checks, and that have no sensors."""
+        system = cls.__new__(cls)
+        system._stacks, system._given, system._independence = stacks, given, 0.0
+        return system
 
     @classmethod
     def from_continuous(
@@ -181,13 +200,7 @@ class LinearSystem:
     ) -> LinearSystem:
         """Return a variant that shares what is unchanged. None removes an argument."""
         changes = (A, B, C, offset, process_noise, observation_noise, initial_mean, initial_cov)
-        arguments: dict[str, Any] = {
-            name: new if new is not KEEP else Checked(old) if given else None
-            for name, new, old, given in zip(
-                Stacks._fields, changes, self._stacks, self._given, strict=True
-            )
-        }
-        return LinearSystem(**arguments)
+        return LinearSystem(**changed(self._stacks, self._given, changes))
 
     @property
     def n_states(self) -> int:
@@ -208,11 +221,11 @@ class LinearSystem:
 
     @property
     def B(self) -> Floats | None:
-        return shown(self._stacks.B) if self._given.B else None
+        return shown(self._stacks.B) if "B" in self._given else None
 
     @property
     def C(self) -> Floats | None:
-        return shown(self._stacks.C) if self._given.C else None
+        return shown(self._stacks.C) if "C" in self._given else None
 
     @property
     def offset(self) -> Floats:

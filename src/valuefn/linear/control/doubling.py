@@ -37,7 +37,9 @@ from valuefn.linear.matrices.products import (
 )
 from valuefn.linear.matrices.views import Matrix, at, block, scratch, transposed, view
 
-_POWER, _REACH, _SYSTEM, _ROWS, _FIRST, _SECOND, _THIRD, _FOURTH, _CHANGE, _END = range(SLOTS, SLOTS + 10)
+_POWER, _REACH, _SYSTEM, _ROWS, _FIRST, _SECOND, _THIRD, _FOURTH, _CHANGE, _END = range(
+    SLOTS, SLOTS + 10
+)
 #: A closed loop counts as stable if it dies away within 2 to this power steps.
 MOST_DOUBLINGS = 48
 FINISHED, UNFINISHED, FAILED = range(3)
@@ -87,7 +89,11 @@ def double(
         scale(reach, discount, reach)
 
     system = scratch(work, _SYSTEM, n, 3 * n)
-    left, moved, reached = block(system, 0, 0, n, n), block(system, 0, n, n, n), block(system, 0, 2 * n, n, n)
+    left, moved, reached = (
+        block(system, 0, 0, n, n),
+        block(system, 0, n, n, n),
+        block(system, 0, 2 * n, n, n),
+    )
     for done in range(first, last):
         size = inner(power, power)
         if not 1e-14 < size < math.inf:

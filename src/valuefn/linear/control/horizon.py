@@ -115,7 +115,11 @@ def _sweep(
 
         level = levels[t + 1] + (inner(at(noise, t), later) if len(noise) else 0.0)
         if len(drift):
-            shift, later_slope, pushed = at(drift, t), row(view(slopes), t + 1), scratch(work, _SLOPE, 1, n)
+            shift, later_slope, pushed = (
+                at(drift, t),
+                row(view(slopes), t + 1),
+                scratch(work, _SLOPE, 1, n),
+            )
             slope, action = row(view(slopes), t), row(view(actions), t)
             multiply_add(pushed, later_slope, 1.0, shift, later)
             level = discount * (level + inner(shift, pushed) + inner(shift, later_slope))
@@ -128,7 +132,9 @@ def _sweep(
     return _DONE, first
 
 
-def sweep_back(model: QuadraticModel, horizon: int, run: Run) -> tuple[Floats, Floats, Quadratic, bool]:
+def sweep_back(
+    model: QuadraticModel, horizon: int, run: Run
+) -> tuple[Floats, Floats, Quadratic, bool]:
     """Return the gains, ``u - target_action`` at the target, the value, and if roots were used."""
     system, costs, drift = model._system._stacks, model._costs, model._drift
     _, n, m = system.B.shape
@@ -137,7 +143,7 @@ def sweep_back(model: QuadraticModel, horizon: int, run: Run) -> tuple[Floats, F
     slopes, actions = np.zeros((horizon + 1, n)), np.zeros((horizon, m))
     levels = np.zeros(horizon + 1)
     costs_to_go[horizon] = costs.final_cost[0]
-    noise = system.process_noise if model._system._given.process_noise else _NOTHING
+    noise = system.process_noise if "process_noise" in model._system._given else _NOTHING
     arguments = (
         *(settling_tolerance(horizon), model._discount, system.A, system.B, *costs[:3]),
         *(_NOTHING if drift is None else drift, noise),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 from numpy.typing import ArrayLike
 
@@ -10,7 +10,6 @@ from valuefn.core.arrays import Floats, as_count, as_number
 from valuefn.core.errors import ModelError
 from valuefn.linear.control.targets import drift, holding_action
 from valuefn.linear.stacks import (
-    Checked,
     as_matrices,
     as_symmetric,
     as_vectors,
@@ -19,7 +18,15 @@ from valuefn.linear.stacks import (
     shown,
     zeros,
 )
-from valuefn.linear.system import KEEP, Change, LinearSystem, Unchanged, require_system
+from valuefn.linear.system import (
+    KEEP,
+    Change,
+    LinearSystem,
+    Unchanged,
+    changed,
+    names_given,
+    require_system,
+)
 
 
 class Costs(NamedTuple):
@@ -37,7 +44,6 @@ class QuadraticModel:
     """What `LQR` and `LQG` share, which is all but how the state is known."""
 
     __slots__ = ("_costs", "_discount", "_drift", "_given", "_horizon", "_system")
-    _family = "linear"
     _observed = False
 
     def __init__(
@@ -59,7 +65,9 @@ class QuadraticModel:
             raise ModelError("The system has no B, so there is no action to choose.")
         self._system = system
         self._horizon = None if horizon is None else as_count(horizon, name="horizon")
-        self._discount = discount if type(discount) is float else as_number(discount, name="discount")
+        self._discount = (
+            discount if type(discount) is float else as_number(discount, name="discount")
+        )
         if not 0 <= self._discount <= 1:
             raise ModelError(f"discount must lie between 0 and 1, not {discount}.")
 
@@ -81,7 +89,7 @@ class QuadraticModel:
             effort = as_vectors(target_action, "target_action", m, why)
         self._costs = costs = Costs(Q, R, cross, final, goal, effort)
         given = (state_cost, action_cost, cross_cost, final_cost, target, target_action)
-        self._given = Costs._make([argument is not None for argument in given])
+        self._given = names_given(Costs._fields, given)
         self._check_time_axes()
 
         if target is not None and target_action is None:
@@ -89,7 +97,7 @@ class QuadraticModel:
             self._costs = costs._replace(target_action=effort)
         #: How far a step from the target, under its action, lands from the next; None for zero.
         self._drift: Floats | None = None
-        if target is not None or target_action is not None or system._given.offset:
+        if target is not None or target_action is not None or "offset" in system._given:
             self._drift = drift(system._stacks, goal, effort, self._horizon or 1)
 
     def _check_time_axes(self) -> None:
@@ -124,15 +132,11 @@ class QuadraticModel:
         """Return a variant that shares what is unchanged. None removes an argument."""
         changes = (state_cost, action_cost, cross_cost, final_cost, target, target_action)
         kept = self._costs._replace(cross_cost=self._costs.cross_cost.mT)
-        arguments: dict[str, Any] = {
-            name: new if new is not KEEP else Checked(old) if given else None
-            for name, new, old, given in zip(Costs._fields, changes, kept, self._given, strict=True)
-        }
         return type(self)(
             self._system if system is KEEP else system,
             horizon=self._horizon if horizon is KEEP else horizon,
             discount=self._discount if discount is KEEP else discount,
-            **arguments,
+            **changed(kept, self._given, changes),
         )
 
     @property

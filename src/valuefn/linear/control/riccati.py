@@ -7,8 +7,8 @@ stable, and gives the size of its last correction as the estimate of the error.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
-from typing import NamedTuple, TypeVar
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,13 +24,11 @@ from valuefn.linear.control.doubling import (
     doubling_workspace,
 )
 from valuefn.linear.control.equation import Equation, balance, hidden_mode, schur_root
-from valuefn.linear.stacks import WORK_PER_CALL, zeros
+from valuefn.linear.stacks import WORK_PER_CALL, audibly, zeros
 
-_Result = TypeVar("_Result")
 #: Newton's method stops at the first relative correction, and may stall up to the second.
 _EXACT, _ACCEPTABLE = 1e-12, 1e-9
 _MOST_CORRECTIONS = 80
-_QUICK_UP_TO = 400  # states, for which a Newton step takes well under a second
 
 
 class Root(NamedTuple):
@@ -89,17 +87,12 @@ def _further_guesses(
     _, n, m = equation.B.shape
     # A final cost makes a singular R harmless, and steers doubling away from the other roots.
     yield "shifted_doubling", _by_doubling(equation, np.eye(n)[None], space, run)
-    yield "schur", _heard(lambda: schur_root(equation), n)
+    yield "schur", audibly(1000 * n**3, lambda: schur_root(equation))
     # Newton's method descends from any stabilising gain, which any definite cost provides.
     plain = equation._replace(Q=np.eye(n)[None], R=np.eye(m)[None], cross=zeros(m, n))
     guess = _by_doubling(plain, zeros(n, n), space, run)
     stable = None if guess is None else refine(plain, guess, 0.0, space, run, "newton")
     yield "newton", None if stable is None else cost_of(equation, stable.gain)
-
-
-def _heard(call: Callable[[], _Result], n: int) -> _Result | None:
-    """Make a call that may be long, and still hear Ctrl-C."""
-    return call() if n <= _QUICK_UP_TO else Run(threads=1).wait_for(call)
 
 
 def _by_doubling(equation: Equation, start: Floats, space: Floats, run: Run) -> Floats | None:
@@ -128,8 +121,9 @@ def refine(
     _, n, m = equation.B.shape
     gain, before = np.zeros((m, n)), math.inf
     for _ in range(_MOST_CORRECTIONS):
-        arguments = (True, floor, *equation, guess, gain, space)
-        change, error, kind = correct(*arguments) if n <= _QUICK_UP_TO else _correct_long(arguments)
+        change, error, kind = audibly(
+            50 * n**3, lambda: correct(True, floor, *equation, guess, gain, space)
+        )
         run.iterations += 1
         done = change <= _EXACT or before <= change <= _ACCEPTABLE
         if done and kind and (run.tol is None or error <= run.tol or change >= before):
@@ -144,18 +138,14 @@ def refine(
     return None
 
 
-def _correct_long(arguments: tuple[object, ...]) -> tuple[float, float, int]:
-    outcome = Run(threads=1).wait_for(lambda: correct(*arguments))  # type: ignore[arg-type]
-    assert outcome is not None  # there is no time limit
-    return outcome
-
-
 def cost_of(equation: Equation, gain: Floats) -> Floats | None:
     """Return the cost to go of a fixed gain, or None if its closed loop is not stable."""
     m, n = gain.shape
     cost, space, before = np.zeros((n, n)), doubling_workspace(n, m), math.inf
     for _ in range(_MOST_CORRECTIONS):
-        change, error, _ = correct(False, 0.0, *equation, cost, gain, space)
+        change, error, _ = audibly(
+            50 * n**3, lambda: correct(False, 0.0, *equation, cost, gain, space)
+        )
         if error == math.inf:
             return None
         if change <= _EXACT or before <= change < math.inf:
@@ -169,7 +159,9 @@ def _diagnose(equation: Equation, reached: Floats | None, wording: Wording) -> E
     mode = hidden_mode(math.sqrt(discount) * A[0], B[0])
     if mode is not None:
         mode /= math.sqrt(discount)
-        return ModelError(wording.unreachable.format(mode=f"{mode if mode.imag else mode.real:.6g}"))
+        return ModelError(
+            wording.unreachable.format(mode=f"{mode if mode.imag else mode.real:.6g}")
+        )
     if reached is not None and np.isfinite(reached).all():
         H = R[0] + discount * B[0].T @ reached @ B[0]
         if np.linalg.svd(H, compute_uv=False)[-1] <= 1e-13 * abs(H).max():

@@ -11,19 +11,23 @@ from valuefn.linear.stacks import window
 from valuefn.linear.system import Stacks
 
 
-def _miss(system: Stacks, target: Floats, action: Floats, steps: int) -> tuple[Floats, Floats]:
+def _miss(
+    system: Stacks, target: Floats, action: Floats, steps: int, first: int = 0
+) -> tuple[Floats, Floats]:
     """How far a step from each target lands from the next, and the size of the terms in that."""
     A, B, offset, here, held = (
-        window(stack, 0, steps) for stack in (system.A, system.B, system.offset, target, action)
+        window(stack, first, steps) for stack in (system.A, system.B, system.offset, target, action)
     )
-    following = window(target, 1, steps + 1)
+    following = window(target, first + 1, steps + 1)
     miss = here @ A.mT - following + held @ B.mT + offset
     return miss, abs(here) @ abs(A.mT) + abs(following) + abs(held) @ abs(B.mT) + abs(offset)
 
 
-def drift(system: Stacks, target: Floats, action: Floats, steps: int) -> Floats | None:
+def drift(
+    system: Stacks, target: Floats, action: Floats, steps: int, first: int = 0
+) -> Floats | None:
     """Return the offset of the dynamics of ``x - target``, or None if it is only rounding."""
-    miss, size = _miss(system, target, action, steps)
+    miss, size = _miss(system, target, action, steps, first)
     return None if np.all(abs(miss) <= 16 * EPSILON * size) else miss
 
 

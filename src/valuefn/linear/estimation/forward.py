@@ -75,7 +75,10 @@ def forward(
 
     for group in range(len(covariances)):
         lead, predicted = group * size, at(covariances, group)
-        mean, likelihood = block(view(means), lead, 0, size, n), block(view(likelihoods), lead, 0, size, 1)
+        mean, likelihood = (
+            block(view(means), lead, 0, size, n),
+            block(view(likelihoods), lead, 0, size, 1),
+        )
         settled = loaded = False
         for t in range(first, last):
             rooted = t < rooted_until
@@ -129,6 +132,8 @@ def forward(
                 settled = False
             if len(B) > 1:
                 load_inputs(work, at(B, t))
-            acted = block(view(actions), lead if len(actions) > 1 else 0, t * m, min(len(actions), size), m)
+            acted = block(
+                view(actions), lead if len(actions) > 1 else 0, t * m, min(len(actions), size), m
+            )
             predict_means(work, mean, at(offset, t), repeated(acted, size))
     return DONE, last

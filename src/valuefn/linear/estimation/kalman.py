@@ -152,7 +152,9 @@ def _estimate(
 
     def work(low: int, high: int) -> None:
         nonlocal stopped
-        own = covariances[low * steps : high * steps]  # of shared ones, only the first block has any
+        own = covariances[
+            low * steps : high * steps
+        ]  # of shared ones, only the first block has any
         block = Pass(
             system,
             logs.observations[low:high],

@@ -69,7 +69,9 @@ class Pass:
         n, size = self.system.n_states, count // self.groups
         self._space = filter_workspace(n, self.system.n_actions, p, size, END - SLOTS)
         self._shared = (settling_tolerance(steps), self.system._independence)
-        stride = 1 + WORK_PER_CALL // (self.groups * step_work(self.system) + 4 * count * (n + p) ** 2)
+        stride = 1 + WORK_PER_CALL // (
+            self.groups * step_work(self.system) + 4 * count * (n + p) ** 2
+        )
         if task != "filter" and not len(self.covariances):
             # Only the covariance at the start of each window is kept, and the rest found again.
             stride = max(min(stride, _WINDOW // (self.groups * n * n)), math.isqrt(steps))

@@ -23,8 +23,15 @@ from valuefn.linear.matrices.factors import (
     invert_triangle,
     triangularise,
 )
-from valuefn.linear.matrices.lanes import copy, inner, set_diagonal, transpose
-from valuefn.linear.matrices.products import multiply, multiply_add, row, symmetric_add, upper_add
+from valuefn.linear.matrices.lanes import accumulate, copy, inner, set_diagonal, transpose
+from valuefn.linear.matrices.products import (
+    add_exact_product,
+    multiply,
+    multiply_add,
+    row,
+    symmetric_add,
+    upper_add,
+)
 from valuefn.linear.matrices.views import Matrix, block, repeated, scratch, transposed, workspace
 
 (
@@ -42,11 +49,19 @@ from valuefn.linear.matrices.views import Matrix, block, repeated, scratch, tran
     DYNAMICS_T,
     _INPUTS_T,
     _NOISE_ROOT,
+    _MIXER,
+    _MIXED_INVERSE,
+    _MIXED_SENSORS,
+    _LOW,
     _SPARE,
     SLOTS,
-) = range(16)
-# In NOTES: how many sensors are in use, and are left out as redundant; the log of the density's peak.
-COUNT, _REDUNDANT, _LOG_PEAK = range(3)
+) = range(20)
+# In NOTES: how many sensors are in use, and are left out as redundant; whether they are mixed;
+# and the log of the peak of their density.
+COUNT, _REDUNDANT, _MIXED, _LOG_PEAK = range(4)
+_PARALLEL = (
+    1e-4  # the share of a reading's deviation that is its own, below which sensors are mixed
+)
 _LOG_ROOT_TAU = 0.5 * math.log(math.tau)
 
 
@@ -89,7 +104,7 @@ def _gather_sensors(work: Matrix, C: Matrix, V: Matrix, k: int, rooted: bool) ->
     transpose(scratch(work, _SENSORS_T, n, k), sensors)
     if rooted:
         factor_covariance(scratch(work, _SENSOR_ROOT, k, k), noise, scratch(work, _SPARE, k, k))
-    work[NOTES, COUNT] = k
+    work[NOTES, COUNT], work[NOTES, _MIXED] = k, 0.0
 
 
 @routine
@@ -129,6 +144,7 @@ def update_covariance(work: Matrix, out: Matrix, P: Matrix, independence: float)
         return False
     symmetric_add(out, P, -1.0, transposed(whitened), whitened)
     transpose(inverse, whitener)
+    work[NOTES, _MIXED] = 0.0
     _note_peak(work, inverse)
     return True
 
@@ -157,6 +173,50 @@ def _first_redundant(work: Matrix, array: Matrix, root: Matrix, k: int) -> int:
 
 
 @routine
+def _rotate(array: Matrix, root: Matrix, sensors_t: Matrix, exact: bool) -> None:
+    """Fill in all but the sensors' noise, and triangularise."""
+    n, k = sensors_t.rows, sensors_t.columns
+    set_diagonal(block(array, 0, k, k, array.columns - k), 0.0)
+    multiply(block(array, k, 0, n, k), root, sensors_t)
+    copy(block(array, k, k, n, n), root)
+    if array.columns > k + n:
+        set_diagonal(block(array, k, k + n, n, n), 1.0)
+    # The state's columns need no order, except to find what exact sensors have fixed.
+    triangularise(array, k + n if exact else k)
+
+
+@routine
+def _mix_exactly(work: Matrix, out: Matrix, high: Matrix, low: Matrix) -> None:
+    """``out = (high + low) @ mixer``, rounded once."""
+    mixer = scratch(work, _MIXER, out.columns, out.columns)
+    multiply(out, low, mixer)
+    set_diagonal(low, 0.0)
+    add_exact_product(out, low, 1.0, high, mixer, False)
+    accumulate(out, 1.0, low)
+
+
+@routine
+def _mix_sensors(work: Matrix, array: Matrix, root: Matrix, k: int, exact: bool) -> None:
+    """Update again, with differences of the sensors that the first attempt found uncorrelated.
+
+    What nearly parallel sensors tell lies in their last digits, which a rotation rounds away and
+    an exact difference keeps. The mixer has a unit diagonal, so no density changes.
+    """
+    n, upper, inverse = root.rows, block(array, 0, 0, k, k), scratch(work, INVERSE, k, k)
+    mixer, mixed_inverse = scratch(work, _MIXER, k, k), scratch(work, _MIXED_INVERSE, k, k)
+    for i in range(k):
+        for j in range(k):
+            mixer[i, j] = inverse[i, j] / inverse[j, j]
+    mixed, low = scratch(work, _MIXED_SENSORS, n, k), scratch(work, _LOW, n, k)
+    set_diagonal(low, 0.0)
+    _mix_exactly(work, mixed, scratch(work, _SENSORS_T, n, k), low)
+    multiply(upper, scratch(work, _SENSOR_ROOT, k, k), mixer)
+    _rotate(array, root, mixed, exact)
+    invert_triangle(mixed_inverse, upper)
+    multiply(inverse, mixer, mixed_inverse)
+
+
+@routine
 def update_root(
     work: Matrix, out: Matrix, root: Matrix, C: Matrix, V: Matrix, independence: float, tags: int
 ) -> None:
@@ -169,14 +229,8 @@ def update_root(
     while True:
         k = int(note(work, COUNT))
         array = scratch(work, UPDATE_ARRAY, k + n, k + n + tags)
-        set_diagonal(block(array, 0, k, k, n + tags), 0.0)
         copy(block(array, 0, 0, k, k), scratch(work, _SENSOR_ROOT, k, k))
-        multiply(block(array, k, 0, n, k), root, scratch(work, _SENSORS_T, n, k))
-        copy(block(array, k, k, n, n), root)
-        if tags:
-            set_diagonal(block(array, k, k + n, n, tags), 1.0)
-        # The state's columns need no order, except to find what exact sensors have fixed.
-        triangularise(array, k + n if exact else k)
+        _rotate(array, root, scratch(work, _SENSORS_T, n, k), exact)
         redundant = _first_redundant(work, array, root, k) if exact else -1
         if redundant < 0:
             break
@@ -184,6 +238,13 @@ def update_root(
             work[SEEN, j] = work[SEEN, j + 1]
         work[NOTES, _REDUNDANT] += 1.0
         _gather_sensors(work, C, V, k - 1, True)
+    invert_triangle(scratch(work, INVERSE, k, k), block(array, 0, 0, k, k))
+    parallel = False
+    for j in range(1, k):
+        parallel |= array[j, j] < _PARALLEL * _length_above(array, j)
+    work[NOTES, _MIXED] = parallel
+    if parallel:
+        _mix_sensors(work, array, root, k, exact)
     for j in range(k, k + n if exact else k):
         # Left as rounding, a variance that is really 0 would pass for knowledge later.
         noise = 16 * (n + k) * EPSILON * _length_above(array, j)
@@ -191,7 +252,6 @@ def update_root(
             array[i, j] = array[i, j] if abs(array[i, j]) > noise else 0.0
     copy(out, block(array, k, k, n, n))
     copy(whitened_sensors(work, n, k), block(array, 0, k, k, n))
-    invert_triangle(scratch(work, INVERSE, k, k), block(array, 0, 0, k, k))
     _note_peak(work, scratch(work, INVERSE, k, k))
 
 
@@ -226,8 +286,17 @@ def update_means(
         for series in range(count):
             for j in range(k):
                 readings[series, j] = observed[series, int(work[SEEN, j])]
-    multiply_add(innovations, readings, -1.0, means, scratch(work, _SENSORS_T, n, k))
-    multiply(whitened, innovations, scratch(work, INVERSE, k, k))
+    sensors_t = scratch(work, _SENSORS_T, n, k)
+    if note(work, _MIXED):
+        low = scratch(work, _LOW, count, k)
+        copy(whitened, readings)
+        set_diagonal(low, 0.0)
+        add_exact_product(whitened, low, -1.0, means, sensors_t, False)
+        _mix_exactly(work, innovations, whitened, low)
+        multiply(whitened, innovations, scratch(work, _MIXED_INVERSE, k, k))
+    else:
+        multiply_add(innovations, readings, -1.0, means, sensors_t)
+        multiply(whitened, innovations, scratch(work, INVERSE, k, k))
     multiply_add(means, means, 1.0, whitened, whitened_sensors(work, n, k))
     for series in range(likelihoods.rows):
         squares = 0.0

@@ -179,7 +179,10 @@ def solve_in_place(wide: Matrix, spare: Matrix) -> bool:
             store(panel, here, 0, leading)
             panel[here, k] = shrink
         rest = block(wide, 0, first + width, n, wide.columns - first - width)
-        pivots, held = block(rest, first, 0, width, rest.columns), block(spare, 0, 0, width, rest.columns)
+        pivots, held = (
+            block(rest, first, 0, width, rest.columns),
+            block(spare, 0, 0, width, rest.columns),
+        )
         copy(held, pivots)
         set_diagonal(pivots, 0.0)
         multiply_add(rest, rest, 1.0, panel, held)

@@ -76,7 +76,9 @@ def _place(context: Any, builder: Any, matrix: Any, i: Any, j: Any) -> tuple[Any
     return address(context, builder, matrix, i, j), emit_mask(builder, left)
 
 
-@instructions(lambda context, builder, *place: emit_load(builder, *_place(context, builder, *place)))
+@instructions(
+    lambda context, builder, *place: emit_load(builder, *_place(context, builder, *place))
+)
 def load(matrix: Matrix, i: int, j: int) -> Lanes:
     """The entries of row ``i`` from column ``j`` on, with zeros past its end."""
 
@@ -115,7 +117,9 @@ def times(a: Lanes, b: Lanes) -> Lanes:
     """``a * b``"""
 
 
-@instructions(lambda context, builder, *terms: emit_call(builder, "llvm.fmuladd.{}", REGISTER, *terms))
+@instructions(
+    lambda context, builder, *terms: emit_call(builder, "llvm.fmuladd.{}", REGISTER, *terms)
+)
 def times_plus(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
     """``a * b + c``, in one instruction where there is one."""
 

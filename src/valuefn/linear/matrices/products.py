@@ -41,7 +41,9 @@ _STRIP = _WIDEST * LANES
 _BLAS_FROM = 320**3 if LANES > 2 else 12**3
 _int = cgutils.intp_t
 
-binding.add_symbol("valuefn.dgemm", get_cython_function_address("scipy.linalg.cython_blas", "dgemm"))
+binding.add_symbol(
+    "valuefn.dgemm", get_cython_function_address("scipy.linalg.cython_blas", "dgemm")
+)
 
 
 def _emit_tile(builder: Any, height: int, width: int, i: Any, j: Any, operands: Any) -> None:
@@ -66,11 +68,17 @@ def _emit_tile(builder: Any, height: int, width: int, i: Any, j: Any, operands: 
             spread = emit_splat(builder, entry)
             for part in range(width):
                 terms = spread, across[part], builder.load(sums[row, part])
-                builder.store(emit_call(builder, "llvm.fmuladd.{}", REGISTER, *terms), sums[row, part])
+                builder.store(
+                    emit_call(builder, "llvm.fmuladd.{}", REGISTER, *terms), sums[row, part]
+                )
     with builder.if_then(builder.fcmp_ordered("!=", sign, sign.type(0))):
         signs = emit_splat(builder, sign)
         for row, part in cells:
-            terms = signs, builder.load(sums[row, part]), emit_load(builder, *place(base, rows[row], part))
+            terms = (
+                signs,
+                builder.load(sums[row, part]),
+                emit_load(builder, *place(base, rows[row], part)),
+            )
             builder.store(emit_call(builder, "llvm.fmuladd.{}", REGISTER, *terms), sums[row, part])
     for row, part in cells:
         emit_store(builder, builder.load(sums[row, part]), *place(out, rows[row], part))
