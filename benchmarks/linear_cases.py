@@ -63,7 +63,7 @@ def contest(labels, ours, peers, wanted):
 
 @functools.cache
 def jax_scans():
-    """The LQR, filter and smoother as a JAX user writes them. ``varying`` holds stacks or is None."""
+    """The LQR, filter and smoother in JAX. One of ``constant`` and ``varying`` is None."""
     import jax
     import jax.numpy as jnp
     from jax.scipy.linalg import cho_factor, cho_solve

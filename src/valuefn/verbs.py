@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, overload
 
@@ -51,13 +50,16 @@ def _linear() -> _Family:
 
 # Models are known by name, so that using one family imports no other.
 _FAMILIES = {"MDP": _finite, "LQR": _linear, "LQG": _linear}
+_known: dict[type, _Family] = {}
 
 
-@functools.cache
-def _family(kind: type) -> _Family:
+def _family(model: object) -> _Family:
+    kind = type(model)
+    if kind in _known:
+        return _known[kind]
     for base in kind.__mro__:
         if base.__module__.startswith("valuefn.") and base.__name__ in _FAMILIES:
-            return _FAMILIES[base.__name__]()
+            return _known.setdefault(kind, _FAMILIES[base.__name__]())
     hint = " Give it a cost, with valuefn.LQR or valuefn.LQG." * (kind.__name__ == "LinearSystem")
     raise TypeError(f"Expected a model, such as valuefn.MDP, not {kind.__name__}.{hint}")
 
@@ -135,7 +137,7 @@ def solve(
         >>> solution.values.round(6), solution.act(0)
         (array([26.244, 29.484, 33.484]), 'wait')
     """
-    family = _family(type(model))
+    family = _family(model)
     with Run(tol, time_limit, max_iter, threads, progress) as run:
         return family.solve(model, method, initial, run)
 
@@ -196,7 +198,7 @@ def evaluate(
         >>> vf.evaluate(forest, lambda age: "cut").values.round(6)
         array([0., 1., 2.])
     """
-    family = _family(type(model))
+    family = _family(model)
     with Run(tol, time_limit, max_iter, threads, progress) as run:
         return family.evaluate(model, policy, method, initial, run)
 
@@ -249,7 +251,7 @@ def simulate(
         >>> low < solution.value < high
         True
     """
-    family = _family(type(model))
+    family = _family(model)
     episodes = as_count(episodes, name="episodes")
     steps = None if steps is None else as_count(steps, name="steps")
     with Run(threads=threads, progress=progress) as run:

@@ -117,7 +117,7 @@ def test_the_real_pendulum_integrates_its_speed_but_is_not_linear_in_a_swing_up(
 def test_logs_under_feedback_alone_cannot_identify_b(stored):
     rng = np.random.default_rng(4)
     states, actions = trial(rng, plant(rng), 500, np.array([[0.1, 0.2, 0], [0, 0.1, 0.3]]), 0.0)
-    with pytest.raises(vf.ModelError, match="B cannot be identified.*linear function of state"):
+    with pytest.raises(vf.ModelError, match=r"B cannot be identified.*linear function of state"):
         vf.fit_linear(stored(states), stored(actions))
 
 

@@ -246,7 +246,7 @@ def test_the_steady_state_is_where_the_filter_ends_up():
     assert_allclose(found.means[-1], steady.filter_gain[:, 0], rtol=1e-9)
     assert_allclose(steady.predictor_gain, system.A @ steady.filter_gain)
     assert abs(steady.poles).max() < 1
-    with pytest.raises(vf.ModelError, match="not detectable.*mode at 2"):
+    with pytest.raises(vf.ModelError, match=r"not detectable.*mode at 2"):
         vf.steady_state_filter(
             vf.LinearSystem(np.diag([2, 0.5]), C=[0, 1], process_noise=1, observation_noise=1)
         )

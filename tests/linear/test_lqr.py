@@ -170,7 +170,7 @@ def test_a_moving_target_that_can_be_followed_costs_nothing():
     model = vf.LQR(vf.LinearSystem(A, B), state_cost=[1, 0], action_cost=1, target=path, horizon=30)
     assert_allclose(model.target_action[:, 0], pushes, atol=1e-12)
     assert abs(vf.solve(model).value) < 1e-25
-    with pytest.raises(vf.ModelError, match="No action holds the target at step 1.*target_action"):
+    with pytest.raises(vf.ModelError, match=r"No action holds the target at step 1.*target_action"):
         model.replace(target=np.array(path) * [1, 0])
 
 
@@ -215,7 +215,7 @@ def test_units_do_not_matter(kind, horizon):
         (1, 1, 1, -1, {"horizon": 3}, "unbounded below at step 2"),
         (1, 1, 1, 0, {"horizon": 3}, "step 2.*singular"),
         (9, 0, 1, 1, {"horizon": 1000}, "too large"),
-        (1, 1, 1, 1, {"horizon": 10**10}, "horizon of 10,000,000,000"),
+        (1, 1, 1, 1, {"horizon": 10**10}, "This horizon would take"),
         (1, 1, 1, 1, {"horizon": 0}, "horizon"),
         (1, 1, 1, 1, {"discount": 1.1}, "discount"),
         (1, 1, 1, 1, {"final_cost": 1}, "without a horizon"),

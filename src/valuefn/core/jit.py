@@ -29,6 +29,8 @@ def _source_stamps(function: Any) -> set[tuple[str, int, int]]:
             stamps |= _source_stamps(callee.py_func)
         elif isinstance(callee, _Intrinsic):
             stamps |= _intrinsic_stamps(callee._defn)
+        elif isinstance(callee, int | float):  # compiled in, and perhaps from another file
+            stamps.add((f"{name}={callee}", 0, 0))
     return stamps
 
 
@@ -111,8 +113,7 @@ _SCALARS = {int: numba.intp, float: numba.float64, bool: numba.boolean, type(Non
 def _annotated_signature(function: Any) -> Any:
     """Read Numba's types off the annotations: scalars, or classes with a ``numba_type``."""
     *arguments, result = (
-        _SCALARS[hint] if hint in _SCALARS else hint.numba_type
-        for hint in get_type_hints(function).values()
+        _SCALARS.get(hint) or hint.numba_type for hint in get_type_hints(function).values()
     )
     return result(*arguments)
 
@@ -170,7 +171,10 @@ def instructions(emit: Callable[..., Any]) -> Callable[[_Function], _Function]:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return emit(context, builder, *arguments)
 
-    return lambda function: cast(_Function, _as_intrinsic(function, generate, source=function))
+    def decorate(function: _Function) -> _Function:
+        return cast(_Function, _as_intrinsic(function, generate, source=function))
+
+    return decorate
 
 
 @helper

@@ -8,7 +8,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
@@ -17,13 +17,18 @@ from valuefn.core.errors import ModelError
 from valuefn.core.jit import kernel
 from valuefn.core.run import Run
 from valuefn.linear.matrices.factors import SLACK, cholesky, factor_covariance
-from valuefn.linear.matrices.lanes import copy, inner
+from valuefn.linear.matrices.lanes import copy, is_finite
 from valuefn.linear.matrices.views import at, scratch, view, workspace
 
 #: The most numbers in one result: 32 GB.
 MOST_NUMBERS = 4_000_000_000
 #: Multiplications in one call of a kernel, which then takes well under a second.
 WORK_PER_CALL = 400_000_000
+
+#: Stands for a stack that is not given or not wanted.
+NO_STACK: Floats = np.empty((0, 0, 0))
+
+FLOAT = np.dtype(np.float64)
 
 _Result = TypeVar("_Result")
 
@@ -65,21 +70,27 @@ def window(stack: Floats, first: int, last: int) -> Floats:
 
 
 @kernel
-def _surely_finite(entries: Floats) -> bool:
-    return inner(view(entries), view(entries)) < math.inf
+def all_finite(entries: Floats) -> bool:
+    return is_finite(view(entries))
 
 
 def require_finite(array: Floats, name: str) -> None:
-    if not _surely_finite(array.ravel()):
+    if not all_finite(array.ravel()):
         for place in np.argwhere(~np.isfinite(array))[:1].tolist():
             where = f"{name}{place}" if place else name
             raise ModelError(f"{where} is {array[tuple(place)]}, but it must be finite.")
 
 
-def owned(value: object, name: str) -> Floats:
+def require_no_infinity(observations: Floats, name: str) -> None:
+    """NaN is allowed, as a missing entry."""
+    if np.isinf(observations).any():
+        require_finite(np.where(np.isnan(observations), 0.0, observations), name)
+
+
+def owned(value: Any, name: str) -> Floats:
     """Return a finite float64 copy."""
-    plain = type(value) is np.ndarray and value.dtype == np.float64
-    array: Floats = (value if plain else as_floats(value, name=name)).copy()  # type: ignore[attr-defined]
+    plain = type(value) is np.ndarray and value.dtype is FLOAT
+    array: Floats = (value if plain else as_floats(value, name=name)).copy()
     require_finite(array, name)
     return array
 
@@ -126,13 +137,14 @@ def as_vector(value: object, name: str, size: int, *, gaps: bool = False) -> Flo
     if array.size != size or (array.ndim > 1 and size not in array.shape):
         raise ModelError(f"{name} has shape {array.shape}, but ({size},) was expected.")
     vector = array.flatten()
-    require_finite(np.where(np.isnan(vector), 0.0, vector) if gaps else vector, name)
+    if not all_finite(vector):
+        (require_no_infinity if gaps else require_finite)(vector, name)
     return vector
 
 
 @kernel
 def _symmetrise(stack: Floats) -> int:
-    """Average each matrix with its transpose. Returns the flat place of a real difference, or -1."""
+    """Average each matrix with its transpose. Returns where they really differ, or -1."""
     n = stack.shape[1]
     for t in range(len(stack)):
         matrix = at(stack, t)
@@ -142,7 +154,7 @@ def _symmetrise(stack: Floats) -> int:
                 if lower != upper:
                     size = math.sqrt(abs(matrix[i, i])) * math.sqrt(abs(matrix[j, j])) + abs(upper)
                     if abs(lower - upper) > SLACK * size:
-                        return (t * n + i) * n + j
+                        return int((t * n + i) * n + j)
                     matrix[i, j] = matrix[j, i] = 0.5 * lower + 0.5 * upper
     return -1
 

@@ -249,11 +249,13 @@ class LinearSystem:
 
     def _check_steps(self, moves: int, observations: int | None, reason: str) -> None:
         """Time axes must cover ``moves`` transitions and the observations, and one more at most."""
-        for name, stack in zip(Stacks._fields, self._stacks, strict=True):
-            if len(stack) > 1 and name not in ("C", "observation_noise"):
+        A, B, C, offset, W, V, _, _ = self._stacks
+        for name, stack in (("A", A), ("B", B), ("offset", offset), ("process_noise", W)):
+            if len(stack) > 1:
                 require_steps(stack, name, moves, moves + 1, reason)
-            elif len(stack) > 1 and observations is not None:
-                require_steps(stack, name, observations, moves + 1, reason)
+        if observations is not None and len(C) + len(V) > 2:
+            require_steps(C, "C", observations, moves + 1, reason)
+            require_steps(V, "observation_noise", observations, moves + 1, reason)
 
     def _check_constant(self, names: tuple[str, ...], reason: str) -> None:
         for name in names:

@@ -7,7 +7,6 @@ would lose six digits, the sweep starts again, and takes its first steps by squa
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
@@ -35,22 +34,13 @@ from valuefn.linear.matrices.factors import (
     repeats,
     settling_tolerance,
 )
-from valuefn.linear.matrices.lanes import copy, inner, scale
+from valuefn.linear.matrices.lanes import copy, inner, prefetch, scale
 from valuefn.linear.matrices.products import multiply, multiply_add, row
-from valuefn.linear.matrices.views import at, scratch, view
-from valuefn.linear.stacks import WORK_PER_CALL, require_room
+from valuefn.linear.matrices.views import at, back_at, block, scratch, view
+from valuefn.linear.stacks import NO_STACK, WORK_PER_CALL, require_room
 
 _ROOT, _STAGE_ROOT, _SPARE, _SLOPE = range(SLOTS, SLOTS + 4)
 _DONE, _IMPRECISE, _INDEFINITE_COST, _NO_MINIMUM, _OVERFLOW = range(5)
-_NOTHING = np.empty((0, 0, 0))
-
-
-class Quadratic(NamedTuple):
-    """The value ``z'Pz + 2 slope @ z + level`` at each step, for ``z = x - target``."""
-
-    cost_to_go: Floats
-    slope: Floats
-    level: Floats
 
 
 @kernel
@@ -66,6 +56,7 @@ def _sweep(
     Q: Floats,
     R: Floats,
     cross: Floats,
+    final: Floats,
     drift: Floats,
     noise: Floats,
     costs_to_go: Floats,
@@ -81,18 +72,23 @@ def _sweep(
     spare = scratch(work, _SPARE, n, n)
     costs_vary = len(Q) + len(R) + len(cross) > 3
     constant, settled = not costs_vary and len(A) + len(B) == 2, False
+    if last == horizon:
+        copy(at(costs_to_go, last), at(final, 0))
     if rooted_from < last == horizon and factor_covariance(root, at(costs_to_go, last), spare) < 0:
         return _INDEFINITE_COST, last
 
     for t in range(last - 1, first - 1, -1):
-        a, b, later = at(A, t), at(B, t), at(costs_to_go, t + 1)
-        now, gain = at(costs_to_go, t), at(gains, t)
+        a, b, q, r = back_at(A, t), back_at(B, t), back_at(Q, t), back_at(R, t)
+        now, gain = back_at(costs_to_go, t), back_at(gains, t)
+        later = block(at(costs_to_go, t + 1), 0, 0, n, n)
+        for matrix in (a, b, q, r, now, gain):
+            prefetch(matrix)
         if settled:
             copy(now, later)
             copy(gain, at(gains, t + 1))
         elif t >= rooted_from:
             if (costs_vary or t == last - 1) and not factor_stage_cost(
-                work, stage_root, at(Q, t), at(R, t), at(cross, t)
+                work, stage_root, q, r, at(cross, t)
             ):
                 return _INDEFINITE_COST, t
             copy(spare, root)
@@ -100,8 +96,8 @@ def _sweep(
                 return _NO_MINIMUM, t
             settled = constant and repeats(root, spare, tolerance, True)
         else:
-            expand_state(work, now, a, at(Q, t), later, discount)
-            expand_action(work, a, b, at(R, t), at(cross, t), later, discount)
+            expand_state(work, now, a, q, later, discount)
+            expand_action(work, a, b, r, at(cross, t), later, discount)
             loss = cancellation(curvature(work, n, m), b, later)
             least = minimise(work, now, gain)
             if discount * max(loss / least, cancellation(now, a, later)) > bearable:
@@ -134,25 +130,27 @@ def _sweep(
 
 def sweep_back(
     model: QuadraticModel, horizon: int, run: Run
-) -> tuple[Floats, Floats, Quadratic, bool]:
-    """Return the gains, ``u - target_action`` at the target, the value, and if roots were used."""
-    system, costs, drift = model._system._stacks, model._costs, model._drift
-    _, n, m = system.B.shape
-    require_room((horizon + 1) * (n + 1) * (n + m), f"A horizon of {horizon:,}", "Leave it out.")
+) -> tuple[Floats, Floats, Floats, Floats, Floats, bool]:
+    """Return the gains; ``u - target_action`` at the target; the value's terms of order two, one
+    and zero in ``x - target``; and whether square roots were used.
+    """
+    A, B, _, _, noise, *_ = model._system._stacks
+    Q, R, cross, final, _, _ = model._costs
+    _, n, m = B.shape
+    require_room((horizon + 1) * (n + 1) * (n + m), "This horizon", "Leave it out.")
     costs_to_go, gains = np.empty((horizon + 1, n, n)), np.empty((horizon, m, n))
     slopes, actions = np.zeros((horizon + 1, n)), np.zeros((horizon, m))
-    levels = np.zeros(horizon + 1)
-    costs_to_go[horizon] = costs.final_cost[0]
-    noise = system.process_noise if "process_noise" in model._system._given else _NOTHING
-    arguments = (
-        *(settling_tolerance(horizon), model._discount, system.A, system.B, *costs[:3]),
-        *(_NOTHING if drift is None else drift, noise),
-        *(costs_to_go, gains, slopes, actions, levels, step_workspace(n, m, 4)),
-    )
-    stride = 1 + WORK_PER_CALL // (3 * (n + m + 6) ** 3)
+    levels, space = np.zeros(horizon + 1), step_workspace(n, m, 4)
+    drift = NO_STACK if model._drift is None else model._drift
+    noise = noise if "process_noise" in model._system._given else NO_STACK
+    stride, tolerance = 1 + WORK_PER_CALL // (3 * (n + m + 6) ** 3), settling_tolerance(horizon)
     last, rooted_from, bearable = horizon, horizon, BEARABLE
     while last:
-        outcome, t = _sweep(max(last - stride, 0), last, rooted_from, bearable, *arguments)
+        outcome, t = _sweep(
+            last - stride if last > stride else 0, last, rooted_from, bearable, tolerance,
+            model._discount, A, B, Q, R, cross, final, drift, noise,
+            costs_to_go, gains, slopes, actions, levels, space,
+        )  # fmt: skip
         if outcome == _DONE:
             last = t
             run.iterations = horizon - t
@@ -163,7 +161,7 @@ def sweep_back(
             last, rooted_from, bearable = horizon, horizon, math.inf
         else:
             raise ModelError(_explain(outcome, t, model, costs_to_go[t + 1]))
-    return gains, actions, Quadratic(costs_to_go, slopes, levels), rooted_from < horizon
+    return gains, actions, costs_to_go, slopes, levels, rooted_from < horizon
 
 
 def _explain(outcome: int, t: int, model: QuadraticModel, later: Floats) -> str:

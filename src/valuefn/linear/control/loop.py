@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -38,7 +38,7 @@ class Observer(NamedTuple):
 
 
 class Stretch(NamedTuple):
-    """Some steps of a loop, as stacks. ``outputs`` maps ``s`` to ``(z, v)``, which ``cost`` weighs."""
+    """Some steps of a loop, as stacks. ``outputs`` maps ``s`` to the ``(z, v)`` of ``cost``."""
 
     dynamics: Floats
     noise: Floats
@@ -203,10 +203,10 @@ class Loop:
             start = max(last - stride, first)
             stretch, forms = self.stretch(start, last), np.empty((last - start + 1, *final.shape))
             forms[-1] = final
-            stacks = map(
+            F, cost, noise = map(
                 np.ascontiguousarray, (stretch.dynamics, stretch.state_cost(), stretch.noise)
             )
-            _sum_back(self.model._discount, *stacks, forms, space)
+            _sum_back(self.model._discount, F, cost, noise, forms, space)
             yield start, forms
             last, final = start, forms[0]
 
@@ -221,7 +221,7 @@ class Loop:
         return float(mean @ total.form @ mean + np.vdot(cov, total.form) + total.endless)
 
 
-def _beyond_rounding(number: float, size: float) -> float:
+def _beyond_rounding(number: Any, size: Any) -> float:
     return float(number) if abs(number) > 1e-14 * size else 0.0
 
 

@@ -124,7 +124,7 @@ class QuadraticModel:
         action_cost: ArrayLike | Unchanged = KEEP,
         cross_cost: Change = KEEP,
         final_cost: Change = KEEP,
-        horizon: int | None | Unchanged = KEEP,
+        horizon: int | Unchanged | None = KEEP,
         discount: float | Unchanged = KEEP,
         target: Change = KEEP,
         target_action: Change = KEEP,
@@ -211,7 +211,7 @@ class LQR(QuadraticModel):
 
 
 class LQG(QuadraticModel):
-    """The problem of `LQR`, with its arguments, where action ``t`` knows only ``y[0], ..., y[t]``."""
+    """`LQR`, with its arguments, where action ``t`` knows only ``y[0], ..., y[t]``."""
 
     __slots__ = ()
     _observed = True

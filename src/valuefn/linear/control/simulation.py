@@ -112,7 +112,7 @@ def _weigh(deviations: Floats, weights: Floats) -> Floats:
 def _play(
     loop: Loop, episodes: int, steps: int, key: int
 ) -> Iterator[tuple[int, Floats, Floats, Floats]]:
-    """Yield stretches, by step and episode: their start, ``(z, v)``, costs, and ``s`` with one more."""
+    """Yield each stretch's start; and by step and episode ``(z, v)``, the cost, and ``s``."""
     random, (mean, cov) = generator(key), loop.start()
     latest = mean + _draw(random, cov[None], 1, episodes)
     stride = 1 + _CHUNK // (max(episodes, loop.size) * loop.size)

@@ -12,7 +12,6 @@ from numpy.typing import ArrayLike, NDArray
 
 from valuefn.core.arrays import Floats, as_count, read_only
 from valuefn.core.errors import ModelError
-from valuefn.linear.control.horizon import Quadratic
 from valuefn.linear.control.loop import Loop, Observer
 from valuefn.linear.control.model import QuadraticModel
 from valuefn.linear.control.steady_filter import settling_gains
@@ -138,13 +137,14 @@ class LinearSolution:
         return self._loop()
 
     @cached_property
-    def _quadratic(self) -> Quadratic:
+    def _quadratic(self) -> tuple[Floats, Floats, Floats]:
+        """The terms of the value ``z'Pz + 2 slope @ z + level``, for ``z = x - target``."""
         _, _, cost_to_go, slope, level = self._feedback
         if slope is None or level is None:
             stable = np.isfinite(cost_to_go).all()
             total = self._loop().stationary(self._model._discount, cost_to_go if stable else None)
             slope, level = total.form[-1, :-1], np.array(total.form[-1, -1] + total.endless)
-        return Quadratic(cost_to_go, slope, level)
+        return cost_to_go, slope, level
 
     def _expected_cost(self, mean: Floats, cov: Floats | None, t: int) -> float:
         """The cost from step ``t`` on, under state feedback."""
@@ -200,7 +200,7 @@ class LQGSolution(LinearSolution):
 
     @property
     def filter_gain(self) -> Floats:
-        """``(N, n, p)``: the gain of each update if no entry is missing. With no horizon, its limit."""
+        """``(N, n, p)``: each update's gain if nothing is missing; with no horizon, its limit."""
         return read_only(self._filter_gain)
 
     def controller(self) -> LQGController:

@@ -46,8 +46,8 @@ def solve(
         feedback, report = _without_horizon(model, initial, run)
     else:
         _refuse_options("a linear model with a horizon, which one sweep solves", initial, run)
-        gain, extra, value, rooted = sweep_back(model, model._horizon, run)
-        feedback = Feedback(gain, _feedforward(model, gain, extra), *value)
+        gain, extra, P, slope, level, rooted = sweep_back(model, model._horizon, run)
+        feedback = Feedback(gain, _feedforward(model, gain, extra), P, slope, level)
         method = "square_root_riccati_recursion" if rooted else "riccati_recursion"
         report = Report(method, model._horizon, run.seconds)
     solution = _with_filter(model, feedback, report, model._system, run)
@@ -67,7 +67,12 @@ def _require_auto(method: str) -> None:
 
 
 def _refuse_options(subject: str, initial: object, run: Run) -> None:
-    if initial is not None or run.tol is not None or min(run.time_limit, run.max_iter) < np.inf:
+    if (
+        initial is not None
+        or run.tol is not None
+        or run.time_limit < np.inf
+        or run.max_iter < np.inf
+    ):
         given = {"initial": initial is not None, "tol": run.tol is not None}
         given |= {"time_limit": run.time_limit < np.inf, "max_iter": True}
         raise TypeError(

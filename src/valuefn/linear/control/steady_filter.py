@@ -11,7 +11,7 @@ from valuefn.core.errors import ConvergenceError, ModelError
 from valuefn.core.run import Run
 from valuefn.linear.control.equation import Equation
 from valuefn.linear.control.riccati import Wording, stabilising_root
-from valuefn.linear.estimation.passes import Pass
+from valuefn.linear.estimation.passes import run_pass
 from valuefn.linear.stacks import independence, require_room, zeros
 from valuefn.linear.system import LinearSystem, require_system
 
@@ -85,11 +85,9 @@ def filter_gains(system: LinearSystem, steps: int) -> tuple[Floats, Floats]:
     covariances, gains = np.empty((steps, n, n)), np.empty((steps, p, n))
     centred = system.replace(offset=None, initial_mean=None)
     silence, means = np.zeros((1, steps, p)), np.empty((1, steps, n))
-    block = Pass(
-        centred, silence, np.empty((1, 0, 0)), 1, means, np.empty((1, 1)), covariances, gains
+    run_pass(
+        "filter", centred, silence, zeros(0, 0), 1, means, np.empty((1, 1)), covariances, gains
     )
-    for _ in block.run("filter"):
-        pass
     return gains.mT, covariances
 
 

@@ -32,7 +32,14 @@ from valuefn.linear.estimation.steps import (
     whitened_sensors,
 )
 from valuefn.linear.matrices.factors import factor_covariance, repeats, triangularise
-from valuefn.linear.matrices.lanes import accumulate, copy, is_equal, set_diagonal, transpose
+from valuefn.linear.matrices.lanes import (
+    accumulate,
+    copy,
+    is_equal,
+    prefetch,
+    set_diagonal,
+    transpose,
+)
 from valuefn.linear.matrices.products import (
     multiply,
     multiply_add,
@@ -40,7 +47,7 @@ from valuefn.linear.matrices.products import (
     symmetric_product,
     upper_add,
 )
-from valuefn.linear.matrices.views import Matrix, at, block, scratch, transposed, view
+from valuefn.linear.matrices.views import Matrix, at, back_at, block, scratch, transposed, view
 
 (
     _PREDICTED,
@@ -191,9 +198,9 @@ def backward(
 ) -> tuple[int, int]:
     """Turn the kept predictions of ``range(first, last)`` into smoothed moments, backwards.
 
-    The arguments follow `forward`; ``slopes`` and ``curvatures`` start as zeros. If the scores
-    have entries, they gain the log-likelihood's gradients in ``W`` and ``V`` instead (Koopman
-    and Shephard, 1992).
+    The arguments follow `forward`. ``slopes`` and ``curvatures`` carry on between calls. If the
+    scores have entries, they become the log-likelihood's gradients in ``W`` and ``V`` instead
+    (Koopman and Shephard, 1992).
     """
     work, (count, steps, p), n = view(space), observations.shape, A.shape[1]
     size, slots = count // len(curvatures), len(kept_covariances) // len(curvatures)
@@ -202,6 +209,10 @@ def backward(
     smoothed, before = scratch(work, _SMOOTHED, n, n), scratch(work, _BEFORE, n, n)
     constant = len(A) + len(C) + len(W) + len(V) == 4
 
+    if last == steps:
+        for carried in (view(slopes), view(curvatures), view(process_score), view(sensor_score)):
+            set_diagonal(carried, 0.0)
+
     for group in range(len(curvatures)):
         lead, N = group * size, at(curvatures, group)
         r = block(view(slopes), lead, 0, size, n)
@@ -209,9 +220,11 @@ def backward(
         for t in range(last - 1, first - 1, -1):
             rooted, final = t < rooted_until, t + 1 == steps
             rotating = rooted and not scoring
-            kept = at(kept_covariances, group * slots + t - origin)
+            kept = back_at(kept_covariances, group * slots + t - origin)
             mean = block(view(kept_means), lead, t * n, size, n)
             observed = block(view(observations), lead, t * p, size, p)
+            for matrix in (kept, back_at(A, t), back_at(C, t), back_at(V, t)):
+                prefetch(matrix)
             complete = is_complete(observed)
             same = same and complete and t + 1 != rooted_until and is_equal(kept, predicted)
             settled &= same
@@ -238,7 +251,7 @@ def backward(
                 if rotating:
                     _rotate_factor(work, smoothed, N, filtered, final)
                 else:
-                    _pull_curvature(work, N, at(A, t))
+                    _pull_curvature(work, N, back_at(A, t))
                     if not (scoring or _smooth_covariance(work, smoothed, filtered)):
                         return IMPRECISE, t
                 settled = same and not rotating and repeats(N, before, tolerance, False)

@@ -56,9 +56,8 @@ class LinearFit:
     def residuals(self) -> Floats:
         """``x[t+1]`` less its prediction, ``(n_steps, n)``, trial after trial."""
         (inputs, outputs), stacks = self._trials.regression(), self.system._stacks
-        return read_only(
-            outputs - inputs @ np.hstack([stacks.A[0], stacks.B[0]]).T - stacks.offset[0]
-        )
+        predicted: Floats = inputs @ np.hstack([stacks.A[0], stacks.B[0]]).T + stacks.offset[0]
+        return read_only(outputs - predicted)
 
     @cached_property
     def check(self) -> ResidualCheck:

@@ -22,12 +22,12 @@ from valuefn.linear.estimation.steps import (
     update_root,
 )
 from valuefn.linear.matrices.factors import repeats
-from valuefn.linear.matrices.lanes import copy
+from valuefn.linear.matrices.lanes import copy, is_finite, prefetch, set_diagonal
 from valuefn.linear.matrices.products import symmetric_product
 from valuefn.linear.matrices.views import at, block, repeated, scratch, transposed, view
 
 FILTERED, _SQUARE, _BEFORE = range(SLOTS, SLOTS + 3)
-DONE, IMPRECISE, IMPOSSIBLE = range(3)
+DONE, IMPRECISE, IMPOSSIBLE, NOT_FINITE = range(4)
 
 
 @kernel
@@ -80,11 +80,18 @@ def forward(
             block(view(likelihoods), lead, 0, size, 1),
         )
         settled = loaded = False
+        if first == 0:
+            set_diagonal(likelihood, 0.0)
         for t in range(first, last):
             rooted = t < rooted_until
             observed = block(view(observations), lead, t * p, size, p)
             complete = is_complete(observed)
             settled &= complete
+            if not constant:
+                for stack in (A, C, W, V):
+                    prefetch(at(stack, t))
+            if slots:
+                prefetch(at(kept_covariances, group * slots + t - origin))
             if not settled:
                 if sensors_vary or not (complete and loaded):
                     load_sensors(work, at(C, t), at(V, t), observed, rooted)
@@ -136,4 +143,6 @@ def forward(
                 view(actions), lead if len(actions) > 1 else 0, t * m, min(len(actions), size), m
             )
             predict_means(work, mean, at(offset, t), repeated(acted, size))
+        if not (is_finite(likelihood) and is_finite(mean) and is_finite(predicted)):
+            return NOT_FINITE, last - 1
     return DONE, last

@@ -11,15 +11,24 @@ from numpy.typing import ArrayLike
 from valuefn.core.arrays import Floats, as_floats
 from valuefn.core.errors import ModelError
 from valuefn.core.threads import run_blocks, thread_count
-from valuefn.linear.estimation.passes import NO_STACK, Pass, Task, step_work
-from valuefn.linear.stacks import WORK_PER_CALL, require_finite, require_room
+from valuefn.linear.estimation.passes import Task, run_pass, step_work
+from valuefn.linear.stacks import (
+    FLOAT,
+    NO_STACK,
+    WORK_PER_CALL,
+    require_finite,
+    require_no_infinity,
+    require_room,
+)
 from valuefn.linear.system import LinearSystem, require_system
 
 _NO_ACTIONS = np.empty((1, 0, 0))
-_SHARING = 128  # series to a block where they share covariances: its means then stay in cache
+# Series to a block where they share covariances: its means stay in cache, and outweigh the
+# covariances, which each block finds again.
+_SHARING = 512
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False, slots=True)
 class StateEstimates:
     """The distribution of each state. A batch adds a leading axis to all three.
 
@@ -92,8 +101,10 @@ class Logs(NamedTuple):
     same_gaps: bool
 
 
-def _as_series(value: ArrayLike, name: str, width: int, reason: str) -> tuple[Floats, bool]:
-    array = as_floats(value, name=name)
+def _as_series(value: Any, name: str, width: int, reason: str) -> tuple[Floats, bool]:
+    # Kernels are compiled for one kind of array: writable and contiguous.
+    ready = type(value) is np.ndarray and value.dtype is FLOAT and value.flags.carray
+    array = value if ready else np.require(as_floats(value, name=name), requirements="W")
     found = array.shape
     if array.ndim < 2 and (width == 1 or array.size == 0):
         array = array.reshape(array.size, width)
@@ -102,18 +113,17 @@ def _as_series(value: ArrayLike, name: str, width: int, reason: str) -> tuple[Fl
             f"{name} has shape {found}, but (steps, {width}) or (series, steps, {width}) "
             f"was expected: {reason}."
         )
-    array = array if array.flags.writeable else array.copy()  # one compiled variant
     return (array, True) if array.ndim == 3 else (array[None], False)
 
 
 def check_logs(system: LinearSystem, observations: ArrayLike, actions: ArrayLike | None) -> Logs:
     require_system(system, sensors=True)
-    p, m = system.n_observations, system.n_actions
-    observed, is_batch = _as_series(observations, "observations", p, f"C has {p} rows")
+    p, m = system._stacks.C.shape[1], system._stacks.B.shape[2]
+    observed, is_batch = _as_series(observations, "observations", p, "C has a row for each sensor")
     count, steps, _ = observed.shape
     if not observed.size:
         raise ModelError(f"observations is empty: its shape is {np.shape(observations)}.")
-    system._check_steps(steps - 1, steps, f"there are {steps} observations")
+    system._check_steps(steps - 1, steps, "one for each observation, or for each move between two")
     acted = _NO_ACTIONS
     if actions is not None:
         if m == 0:
@@ -140,50 +150,56 @@ def _estimate(
     keep: bool,
     threads: int | None,
 ) -> StateEstimates:
-    logs = check_logs(system, observations, actions)
-    (count, steps, _), n = logs.observations.shape, system.n_states
-    groups = 1 if logs.same_gaps else count
+    logs = observed, acted, is_batch, same_gaps = check_logs(system, observations, actions)
+    (count, steps, _), n = observed.shape, system._stacks.A.shape[1]
+    groups = 1 if same_gaps else count
     require_room(
         steps * n * (count + keep * groups * n), "The estimates", "Pass covariances=False."
     )
     means, likelihoods = np.empty((count, steps, n)), np.empty((count, 1))
     covariances = np.empty((groups * steps, n, n)) if keep else NO_STACK
-    stopped = False
-
-    def work(low: int, high: int) -> None:
-        nonlocal stopped
-        own = covariances[
-            low * steps : high * steps
-        ]  # of shared ones, only the first block has any
-        block = Pass(
-            system,
-            logs.observations[low:high],
-            logs.actions[low:high] if len(logs.actions) > 1 else logs.actions,
-            min(groups, high - low),
-            means[low:high],
-            likelihoods[low:high],
-            own,
-        )
-        try:
-            for _ in block.run(task):
-                if stopped:
-                    return
-        except BaseException:
-            stopped = True  # so that Ctrl-C need not wait for the other threads' series
-            raise
-
-    size = _SHARING if logs.same_gaps else 1 + WORK_PER_CALL // (8 * steps * step_work(system))
-    size *= 1 + WORK_PER_CALL // (8 * steps * size * 4 * (n + 6) ** 2 * 16) * logs.same_gaps
-    blocks = [(low, min(low + size, count)) for low in range(0, count, size)]
-    run_blocks(work, blocks, 1 if threads is None and count == 1 else thread_count(threads))
-
-    if not (np.isfinite(likelihoods).all() and np.isfinite(means[:, -1]).all()):
-        observed = logs.observations if logs.is_batch else logs.observations[0]
-        require_finite(np.where(np.isnan(observed), 0.0, observed), "observations")
-        raise ModelError("The estimates grow beyond floating point: the system is unstable.")
-    if not logs.is_batch:
-        return StateEstimates(means[0], covariances if keep else None, float(likelihoods[0, 0]))
+    try:
+        if is_batch or threads is not None:
+            _share_out(task, system, logs, means, likelihoods, covariances, thread_count(threads))
+        else:
+            run_pass(task, system, observed, acted, 1, means, likelihoods, covariances)
+    except ModelError:
+        require_no_infinity(observed if is_batch else observed[0], "observations")
+        raise
+    if not is_batch:
+        return StateEstimates(means[0], covariances if keep else None, likelihoods.item())
     shaped = covariances.reshape(groups, steps, n, n) if keep else None
     if shaped is not None and groups < count:
         shaped = np.broadcast_to(shaped, (count, steps, n, n))
     return StateEstimates(means, shaped, likelihoods[:, 0])
+
+
+def _share_out(
+    task: Task,
+    system: LinearSystem,
+    logs: Logs,
+    means: Floats,
+    likelihoods: Floats,
+    covariances: Floats,
+    threads: int,
+) -> None:
+    """Run blocks of series on threads. The blocks do not depend on how many there are."""
+    observed, acted, _, same_gaps = logs
+    count, steps, p = observed.shape
+    failures: list[BaseException] = []
+
+    def work(low: int, high: int) -> None:
+        own = acted[low:high] if len(acted) > 1 else acted
+        groups, results = 1 if same_gaps else high - low, (means[low:high], likelihoods[low:high])
+        kept = covariances[low * steps : high * steps]  # shared ones go to the first block alone
+        try:
+            run_pass(
+                task, system, observed[low:high], own, groups, *results, kept, failures=failures
+            )
+        except BaseException as failure:
+            failures.append(failure)  # so that Ctrl-C need not wait for the other threads
+            raise
+
+    each_group, _ = step_work(system.n_states, p)
+    size = _SHARING if same_gaps else 1 + WORK_PER_CALL // (4 * steps * each_group)
+    run_blocks(work, [(low, min(low + size, count)) for low in range(0, count, size)], threads)

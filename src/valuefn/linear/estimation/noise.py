@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.optimize import minimize
 
-from valuefn.core.arrays import Floats
+from valuefn.core.arrays import Bools, Floats
 from valuefn.core.errors import ConvergenceError, ModelError
 from valuefn.linear.estimation.kalman import Logs, check_logs
-from valuefn.linear.estimation.passes import Pass
-from valuefn.linear.stacks import require_finite
+from valuefn.linear.estimation.passes import run_pass
+from valuefn.linear.stacks import require_no_infinity
 from valuefn.linear.system import LinearSystem
 
 _VAGUE = 1e10  # times the size of the data
@@ -115,12 +115,10 @@ def _responses(system: LinearSystem, sensor_variances: Floats) -> Floats:
     return np.array(responses)
 
 
-def _scales(system: LinearSystem, logs: Logs, driven: Floats) -> tuple[Pair, Floats]:
+def _scales(system: LinearSystem, logs: Logs, driven: Bools) -> tuple[Pair, Floats]:
     """Return variances of the size that the data suggest, and the square of each state's range."""
     observed = logs.observations
-    require_finite(
-        np.where(np.isnan(observed), 0.0, observed)[... if logs.is_batch else 0], "observations"
-    )
+    require_no_infinity(observed if logs.is_batch else observed[0], "observations")
     jitter, size = np.empty((2, observed.shape[2]))
     for j, column in enumerate(observed.reshape(-1, observed.shape[2]).T):
         readings = column[~np.isnan(column)]
@@ -137,7 +135,7 @@ def _scales(system: LinearSystem, logs: Logs, driven: Floats) -> tuple[Pair, Flo
     return (variances / len(variances), jitter), variances * np.max(size / jitter)
 
 
-def _is_unique(system: LinearSystem, masks: list[Floats], scales: Pair) -> bool:
+def _is_unique(system: LinearSystem, masks: list[Bools], scales: Pair) -> bool:
     """Whether the fitted entries move the spectrum of the observations independently."""
     stacks, n, p = system._stacks, system.n_states, system.n_observations
     if len(stacks.A) + len(stacks.C) > 2:
@@ -161,7 +159,7 @@ def _is_unique(system: LinearSystem, masks: list[Floats], scales: Pair) -> bool:
 class _Search:
     """Quasi-Newton steps on triangular factors of the noise, with exact gradients."""
 
-    def __init__(self, system: LinearSystem, logs: Logs, masks: list[Floats], scales: Pair) -> None:
+    def __init__(self, system: LinearSystem, logs: Logs, masks: list[Bools], scales: Pair) -> None:
         self.system, self.logs, self.masks, self.scales = system, logs, masks, scales
         self.passes = 0
 
@@ -174,13 +172,13 @@ class _Search:
         means, likelihoods = np.empty((count, steps, len(noise[0]))), np.empty((count, 1))
         try:
             system = self.system.replace(process_noise=noise[0], observation_noise=noise[1])
-            block = Pass(system, observed, actions, 1 if same_gaps else count, means, likelihoods)
-            block.scores = gradients
-            for _ in block.run("score"):
-                pass
+            groups = 1 if same_gaps else count
+            run_pass(
+                "score", system, observed, actions, groups, means, likelihoods, scores=gradients
+            )
         except ModelError:  # a trial step has made the observations impossible
             return -math.inf, gradients
-        return float(np.nan_to_num(likelihoods.sum(), nan=-math.inf, neginf=-math.inf)), gradients
+        return float(likelihoods.sum()), gradients
 
     def climb(self, noise: Pair) -> tuple[float, Pair]:
         """Run one round, in units of the present deviations."""
@@ -214,7 +212,12 @@ class _Search:
             )
             return weight * (base - value), -weight * slope
 
-        options = {"maxiter": _MOST_ITERATIONS, "maxcor": 40, "ftol": 1e-14, "gtol": 1e-9}
-        result = minimize(loss, np.concatenate(start), jac=True, method="L-BFGS-B", options=options)
+        result = minimize(
+            loss,
+            np.concatenate(start),
+            jac=True,
+            method="L-BFGS-B",
+            options={"maxiter": _MOST_ITERATIONS, "maxcor": 40, "ftol": 1e-14, "gtol": 1e-9},
+        )
         noise = squared(roots(result.x))
         return self.score(noise)[0], noise

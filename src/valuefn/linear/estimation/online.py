@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any
 
+import numba
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -40,9 +42,8 @@ _FACTS, _MEAN, _ACTION, _OBSERVATION, _ROOTS = range(5)
 _N, _M, _P, _INDEPENDENCE, _LOG_LIKELIHOOD, _UPDATED, _LOADED, _REGULAR, _SETTLED, _FACT_COUNT = (
     range(10)
 )
-_FINE, _NOT_FINITE, _IMPOSSIBLE = range(3)
+_FINE, _REFUSED, _IMPOSSIBLE = range(3)
 _SETTLED_WITHIN = 4e-15  # no horizon is known, so only rounding counts as no change
-_FLOAT = np.dtype(np.float64)
 
 
 @kernel
@@ -73,12 +74,15 @@ def _load(
 
 
 @kernel
-def _predict(state: Floats, space: Floats) -> int:
+def _predict(action: Floats, state: Floats, space: Floats) -> int:
     work, own = view(space), view(state)
     n, m = int(own[_FACTS, _N]), int(own[_FACTS, _M])
+    if len(action) != m:
+        return _REFUSED
     for j in range(m):
-        if not abs(own[_ACTION, j]) < math.inf:
-            return _NOT_FINITE
+        own[_ACTION, j] = action[j]
+        if not abs(action[j]) < math.inf:
+            return _REFUSED
     predict_means(
         work, block(own, _MEAN, 0, 1, n), scratch(work, _OFFSET, 1, n), block(own, _ACTION, 0, 1, m)
     )
@@ -94,7 +98,7 @@ def _predict(state: Floats, space: Floats) -> int:
 
 
 @kernel
-def _update(state: Floats, space: Floats) -> int:
+def _update(observation: Floats, state: Floats, space: Floats) -> int:
     work, own = view(space), view(state)
     n, p = int(own[_FACTS, _N]), int(own[_FACTS, _P])
     observed, C, V = (
@@ -102,9 +106,12 @@ def _update(state: Floats, space: Floats) -> int:
         scratch(work, _C, p, n),
         scratch(work, _V, p, p),
     )
+    if len(observation) != p:
+        return _REFUSED
     for j in range(p):
-        if abs(observed[0, j]) == math.inf:
-            return _NOT_FINITE
+        observed[0, j] = observation[j]
+        if abs(observation[j]) == math.inf:
+            return _REFUSED
     complete, updated = is_complete(observed), int(own[_FACTS, _UPDATED])
     regular, fresh = complete and not updated, scratch(work, _SPARE_ROOT, n, n)
     moving = not (regular and own[_FACTS, _SETTLED])
@@ -126,6 +133,20 @@ def _update(state: Floats, space: Floats) -> int:
         copy(block(own, _ROOTS + n, 0, n, n), fresh)
     own[_FACTS, _UPDATED], own[_FACTS, _REGULAR] = 1.0, regular
     return _FINE
+
+
+@functools.cache
+def _fix_types() -> None:
+    """Have the two kernels take any float64 vector, and refuse all else with a TypeError.
+
+    Numba looks at each argument's type anyway. To do so in Python too would double a step's time.
+    """
+    vector, table = numba.types.Array(numba.float64, 1, "A", readonly=True), numba.float64[:, ::1]
+    step: Any
+    for step in (_predict, _update):
+        if not step.signatures:
+            step.compile((vector, table, table))
+        step.disable_compile()
 
 
 class KalmanFilter:
@@ -151,8 +172,8 @@ class KalmanFilter:
         n, m, p = system.n_states, system.n_actions, system.n_observations
         self._state = np.zeros((_ROOTS + 2 * n, max(n, m, p, _FACT_COUNT)))
         self._space = filter_workspace(n, m, p, 1, _END - SLOTS)
-        self._action, self._observation = self._state[_ACTION, :m], self._state[_OBSERVATION, :p]
-        self._action_shape, self._observation_shape = (m,), (p,)
+        self._idle, self._reading = np.zeros(m), np.zeros(1)
+        _fix_types()
         self._varies = max(map(len, system._stacks)) > 1
         self.reset()
 
@@ -168,46 +189,36 @@ class KalmanFilter:
 
     def predict(self, action: ArrayLike | None = None) -> None:
         """Move on one step, under ``action``. Default: zeros."""
-        if (
-            type(action) is np.ndarray
-            and action.shape == self._action_shape
-            and action.dtype is _FLOAT
-        ):
-            self._action[...] = action
-        elif action is None:
-            self._action.fill(0.0)
-        else:
-            self._action[...] = as_vector(action, "action", self._action.size)
         if self._varies:
             self._require_step(("A", "B", "offset", "process_noise"))
-        if _predict(self._state, self._space):
-            as_vector(action, "action", self._action.size)  # raises, and names the entry
+        given = self._idle if action is None else action
+        try:
+            refused = type(given) is not np.ndarray or _predict(given, self._state, self._space)
+        except TypeError:
+            refused = True
+        if refused:
+            _predict(as_vector(given, "action", self._idle.size), self._state, self._space)
         self.t += 1
         if self._varies:
             self._load(everything=False)
 
     def update(self, observation: ArrayLike | None) -> None:
         """Take in an observation of the present state. NaN is a missing entry, and None is all."""
-        given: Any = observation
-        if (
-            type(given) is np.ndarray
-            and given.shape == self._observation_shape
-            and given.dtype is _FLOAT
-        ):
-            self._observation[...] = given
-        elif isinstance(given, float) and self._observation_shape == (1,):
-            self._observation[0] = given
-        elif given is None:
+        if observation is None:
             return
-        else:
-            self._observation[...] = as_vector(
-                given, "observation", self._observation.size, gaps=True
-            )
         if self._varies:
             self._require_step(("C", "observation_noise"))
-        if _update(self._state, self._space):
-            as_vector(given, "observation", self._observation.size, gaps=True)
-            raise ModelError(f"The observation at step {self.t} {IMPOSSIBLE_READING}")
+        given: Any = observation
+        if type(given) is not np.ndarray and isinstance(given, float):
+            self._reading[0], given = given, self._reading
+        try:
+            refused = type(given) is not np.ndarray or _update(given, self._state, self._space)
+        except TypeError:
+            refused = True
+        if refused:
+            checked = as_vector(given, "observation", self._system.n_observations, gaps=True)
+            if _update(checked, self._state, self._space):
+                raise ModelError(f"The observation at step {self.t} {IMPOSSIBLE_READING}")
 
     @property
     def system(self) -> LinearSystem:

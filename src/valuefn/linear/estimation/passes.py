@@ -7,8 +7,7 @@ again, by square roots until well past that step. A vague prior so costs only a 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Sized
 from typing import Literal
 
 import numpy as np
@@ -16,14 +15,13 @@ import numpy as np
 from valuefn.core.arrays import Floats
 from valuefn.core.errors import ModelError
 from valuefn.linear.estimation.backward import END, backward
-from valuefn.linear.estimation.forward import DONE, IMPRECISE, forward
+from valuefn.linear.estimation.forward import DONE, IMPOSSIBLE, IMPRECISE, forward
 from valuefn.linear.estimation.steps import SLOTS, filter_workspace
 from valuefn.linear.matrices.factors import settling_tolerance
-from valuefn.linear.stacks import WORK_PER_CALL, factors_of
+from valuefn.linear.stacks import NO_STACK, WORK_PER_CALL, factors_of
 from valuefn.linear.system import LinearSystem
 
 Task = Literal["filter", "smooth", "score"]
-NO_STACK: Floats = np.empty((0, 0, 0))
 _NO_MATRIX: Floats = np.empty((0, 0))
 _WINDOW = 500_000  # numbers in the covariances held at once, where they are not wanted
 
@@ -33,105 +31,81 @@ IMPOSSIBLE_READING = (
 )
 
 
-def step_work(system: LinearSystem) -> int:
-    """About the multiplications that one step of a covariance costs, overheads included."""
-    return 4 * (system.n_states + system.n_observations + 6) ** 3
+def step_work(n: int, p: int) -> tuple[int, int]:
+    """About the multiplications in a step of a covariance and of a mean, overheads included."""
+    size = n + p + 6
+    return 4 * size * size * size, 4 * size * size
 
 
-class _Imprecise(Exception):
-    """Carries the step at which the plain form failed."""
+def run_pass(
+    task: Task,
+    system: LinearSystem,
+    observations: Floats,
+    actions: Floats,
+    groups: int,
+    means: Floats,
+    likelihoods: Floats,
+    covariances: Floats = NO_STACK,
+    gains: Floats = NO_STACK,
+    scores: tuple[Floats, Floats] = (_NO_MATRIX, _NO_MATRIX),
+    failures: Sized = (),
+) -> None:
+    """Fill the results for ``observations`` of ``(N, T, p)``.
 
-
-@dataclass
-class Pass:
-    """One block of series, and where its results go.
-
-    Attributes:
+    Args:
         groups: 1 if all series lack the same entries and so share covariances, else their number.
-        covariances: ``(groups * steps, n, n)``, or `NO_STACK` where they are not wanted.
-        gains: Transposed filter gains ``(steps, p, n)``, or `NO_STACK`.
+        likelihoods: ``(N, 1)``.
+        covariances: ``(groups * T, n, n)``, where they are wanted.
+        gains: Transposed filter gains ``(T, p, n)``, where they are wanted.
+        scores: For the gradients of the log-likelihood in the process and observation noise.
+        failures: Work stops once another thread has put something here.
     """
+    A, B, C, offset, W, V, initial_mean, initial_cov = system._stacks
+    (count, steps, p), (_, n, m) = observations.shape, B.shape
+    space = filter_workspace(n, m, p, count // groups, END - SLOTS)
+    tolerance, independence = settling_tolerance(steps), system._independence
+    each_group, each_series = step_work(n, p)
+    stride = 1 + WORK_PER_CALL // (groups * each_group + count * each_series)
+    returning, kept = task != "filter", covariances
+    windowed = returning and not len(covariances)
+    if windowed:  # only the state at the start of each window is kept, and the rest found again
+        stride = min(max(min(stride, _WINDOW // (groups * n * n)), math.isqrt(steps)), steps)
+        kept = np.empty((groups * stride, n, n))
 
-    system: LinearSystem
-    observations: Floats
-    actions: Floats
-    groups: int
-    means: Floats
-    likelihoods: Floats
-    covariances: Floats = field(default_factory=lambda: NO_STACK)
-    gains: Floats = field(default_factory=lambda: NO_STACK)
-    scores: tuple[Floats, Floats] = (_NO_MATRIX, _NO_MATRIX)
-    rooted_until: int = 0
+    def advance(first: int, mean: Floats, cov: Floats, sums: Floats) -> tuple[int, int]:
+        return forward(
+            first, min(first + stride, steps), first * windowed, rooted_until, returning,
+            tolerance, independence, A, B, C, offset, W, V, observations, actions,
+            mean, cov, sums, means, kept, gains, space,
+        )  # fmt: skip
 
-    def run(self, task: Task) -> Iterator[None]:
-        """Do the work, and yield after each call of a kernel."""
-        count, steps, p = self.observations.shape
-        n, size = self.system.n_states, count // self.groups
-        self._space = filter_workspace(n, self.system.n_actions, p, size, END - SLOTS)
-        self._shared = (settling_tolerance(steps), self.system._independence)
-        stride = 1 + WORK_PER_CALL // (
-            self.groups * step_work(self.system) + 4 * count * (n + p) ** 2
-        )
-        if task != "filter" and not len(self.covariances):
-            # Only the covariance at the start of each window is kept, and the rest found again.
-            stride = max(min(stride, _WINDOW // (self.groups * n * n)), math.isqrt(steps))
-        while True:
-            try:
-                yield from self._attempt(task, min(stride, steps))
-                return
-            except _Imprecise as failure:
-                self.rooted_until = 2 * failure.args[0] + n + 2
+    def retreat(first: int, slopes: Floats, curvatures: Floats) -> tuple[int, int]:
+        return backward(
+            first, min(first + stride, steps), first * windowed, rooted_until,
+            tolerance, independence, A, C, W, V, observations,
+            slopes, curvatures, means, kept, scores[0], scores[1], space,
+        )  # fmt: skip
 
-    def _attempt(self, task: Task, stride: int) -> Iterator[None]:
-        stacks, (count, steps, _) = self.system._stacks, self.observations.shape
-        n = stacks.A.shape[1]
-        start = factors_of(stacks.initial_cov) if self.rooted_until else stacks.initial_cov
-        means, predicted = stacks.initial_mean[0].repeat(count, 0), start.repeat(self.groups, 0)
-        self.likelihoods[:] = 0.0
-        windowed = task != "filter" and not len(self.covariances)
-        kept = np.empty((self.groups * stride, n, n)) if windowed else self.covariances
-        windows = [(first, min(first + stride, steps)) for first in range(0, steps, stride)]
-        starts = []
-
-        def advance(first: int, last: int, means: Floats, predicted: Floats, sums: Floats) -> None:
-            outcome = forward(
-                *(first, last, first * windowed, self.rooted_until, task != "filter"),
-                *(*self._shared, *stacks[:6], self.observations, self.actions),
-                *(means, predicted, sums, self.means, kept, self.gains, self._space),
-            )
-            _check(*outcome)
-
-        for first, last in windows:
-            if windowed and last < steps:
-                starts.append((means.copy(), predicted.copy()))
-            advance(first, last, means, predicted, self.likelihoods)
-            yield
-        if not np.isfinite(predicted).all():
-            raise ModelError(
-                "The covariance grows beyond floating point: "
-                "the system has an unstable mode that no sensor sees."
-            )
-        if task == "filter":
-            return
-
-        slopes, curvatures = np.zeros_like(means), np.zeros_like(predicted)
-        for score in self.scores:
-            score[:] = 0.0
-        for first, last in reversed(windows):
-            if windowed and last < steps:
-                advance(first, last, *starts.pop(), np.zeros_like(self.likelihoods))
-            outcome = backward(
-                *(first, last, first * windowed, self.rooted_until, *self._shared),
-                *(stacks.A, stacks.C, stacks.process_noise, stacks.observation_noise),
-                *(self.observations, slopes, curvatures, self.means, kept),
-                *(*self.scores, self._space),
-            )
-            _check(*outcome)
-            yield
-
-
-def _check(outcome: int, t: int) -> None:
-    if outcome == IMPRECISE:
-        raise _Imprecise(t)
-    if outcome != DONE:
+    rooted_until, start = 0, initial_cov
+    while True:
+        mean, cov = initial_mean[0].repeat(count, 0), start.repeat(groups, 0)
+        outcome, t, starts = DONE, 0, []
+        while outcome == DONE and t < steps and not failures:
+            if windowed and t + stride < steps:
+                starts.append((mean.copy(), cov.copy()))
+            outcome, t = advance(t, mean, cov, likelihoods)
+        while returning and outcome == DONE and t and not failures:
+            first = (t - 1) // stride * stride
+            if windowed and t < steps:
+                advance(first, *starts.pop(), likelihoods.copy())
+            outcome, t = retreat(first, mean, cov)
+        if outcome != IMPRECISE:
+            break
+        rooted_until, start = 2 * t + n + 2, factors_of(initial_cov)
+    if outcome == IMPOSSIBLE:
         raise ModelError(f"The observation at step {t} {IMPOSSIBLE_READING}")
+    if outcome != DONE:
+        raise ModelError(
+            f"The estimates grow beyond floating point by step {t}: "
+            "the system has an unstable mode that no sensor sees."
+        )

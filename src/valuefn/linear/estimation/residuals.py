@@ -45,9 +45,9 @@ class ResidualCheck:
             )
         if self.whiteness_p[i := self.whiteness_p.argmin()] < level:
             found.append(
-                f"the residuals of state {i} are correlated in time ({self.autocorrelation[i]:+.2f} "
-                f"at lag 1, p = {self.whiteness_p[i]:.1g}): a state is missing, the sensors are "
-                "noisy, or the system is not linear"
+                f"the residuals of state {i} are correlated in time "
+                f"({self.autocorrelation[i]:+.2f} at lag 1, p = {self.whiteness_p[i]:.1g}): "
+                "a state is missing, the sensors are noisy, or the system is not linear"
             )
         return found
 

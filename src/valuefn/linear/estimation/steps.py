@@ -67,7 +67,7 @@ _LOG_ROOT_TAU = 0.5 * math.log(math.tau)
 
 def filter_workspace(n: int, m: int, p: int, series: int, extra: int) -> Floats:
     """Room for this module, and ``extra`` slots from `SLOTS` on for the caller."""
-    return workspace(SLOTS + extra, max(2 * n + p, m, series), 2 * (n + p) + m + 8)
+    return workspace(SLOTS + extra, 2 * n + p + m + series, 2 * (n + p) + m + 8)
 
 
 @helper

@@ -241,4 +241,4 @@ def repeats(new: Matrix, old: Matrix, tolerance: float, factored: bool) -> bool:
 
 def settling_tolerance(steps: int) -> float:
     """The change per step below which a recursion is frozen: all ``steps`` add up to 1e-9."""
-    return min(1e-13, 1e-9 / max(steps, 1))
+    return 1e-9 / steps if steps > 1000 else 1e-12

@@ -5,6 +5,7 @@ The result may be the ``base`` that is added to, but neither of the factors.
 
 from __future__ import annotations
 
+import itertools
 from typing import Any
 
 from llvmlite import binding, ir
@@ -14,13 +15,15 @@ from numba.extending import get_cython_function_address
 from valuefn.core.jit import helper, instructions, routine
 from valuefn.linear.matrices.lanes import (
     LANES,
-    REGISTER,
     ZEROS,
     check_shape,
     copy,
     emit_call,
+    emit_fma,
     emit_load,
+    emit_loop,
     emit_mask,
+    emit_prefetch,
     emit_splat,
     emit_store,
     load,
@@ -32,13 +35,14 @@ from valuefn.linear.matrices.lanes import (
     store,
     times,
 )
-from valuefn.linear.matrices.views import Matrix, Operand, block, entry, fields
+from valuefn.linear.matrices.views import Fields, Matrix, Operand, block, entry, fields
 
 _WIDEST = 3  # registers across a tile
 _HEIGHTS = (8, 4, 2, 1) if LANES == 8 else (4, 2, 1)  # AVX-512 has twice the registers
 _STRIP = _WIDEST * LANES
 # From this many multiplications BLAS wins, by its packing and its threads, or by not masking.
 _BLAS_FROM = 320**3 if LANES > 2 else 12**3
+_INLINE_UP_TO = 32  # entries of the left factor, for which a call costs more than tiles save
 _int = cgutils.intp_t
 
 binding.add_symbol(
@@ -46,47 +50,70 @@ binding.add_symbol(
 )
 
 
+def _emit_stream(builder: Any, i: Any, j: Any, out: Fields, left: Fields, right: Fields) -> Any:
+    """Where this tile's share of the next step's factor starts, and its floats for each term."""
+    of_right = builder.icmp_signed("!=", right.ahead, _int(0))
+    ahead = builder.select(of_right, right.ahead, left.ahead)
+    start = builder.gep(builder.select(of_right, right.data, left.data), [ahead])
+    varies = builder.icmp_signed("!=", ahead, _int(0))
+    long = builder.icmp_signed(">", out.rows, _int(128))
+    pace = builder.select(varies, builder.select(long, _int(2), _int(8)), _int(0))
+    rows_done = builder.add(builder.mul(builder.udiv(j, _int(_STRIP)), out.rows), i)
+    terms_done = builder.mul(builder.udiv(rows_done, _int(_HEIGHTS[0])), left.columns)
+    offset, size = (
+        builder.mul(terms_done, pace),
+        builder.mul(
+            ahead, builder.select(builder.icmp_signed("<", ahead, _int(0)), _int(-1), _int(1))
+        ),
+    )
+    inside = builder.icmp_signed("<", offset, size)
+    return builder.gep(start, [builder.select(inside, offset, _int(0))]), builder.select(
+        inside, pace, _int(0)
+    )
+
+
 def _emit_tile(builder: Any, height: int, width: int, i: Any, j: Any, operands: Any) -> None:
     out, base, sign, left, right = operands
-    left_data, _, depth, left_stride, left_step = left
-    last = emit_mask(builder, builder.sub(builder.sub(out[2], j), _int((width - 1) * LANES)))
+    last = emit_mask(builder, builder.sub(builder.sub(out.columns, j), _int((width - 1) * LANES)))
     masks = [*[None] * (width - 1), last]
     rows = [builder.add(i, _int(row)) for row in range(height)]
+    is_full = (height, width) == (_HEIGHTS[0], _WIDEST)
 
-    def place(matrix: Any, row: Any, part: int) -> tuple[Any, Any]:
-        column = builder.add(j, _int(part * LANES))
-        offset = builder.add(builder.mul(row, matrix[3]), column)
-        return builder.gep(matrix[0], [offset]), masks[part]
+    def place(matrix: Fields, row: Any, part: int) -> tuple[Any, Any]:
+        offset = builder.add(builder.mul(row, matrix.stride), builder.add(j, _int(part * LANES)))
+        return builder.gep(matrix.data, [offset]), masks[part]
 
-    cells = [(row, part) for row in range(height) for part in range(width)]
+    cells = list(itertools.product(range(height), range(width)))
     sums = {cell: cgutils.alloca_once_value(builder, ZEROS) for cell in cells}
-    with cgutils.for_range(builder, depth) as loop:
-        across = [emit_load(builder, *place(right, loop.index, part)) for part in range(width)]
-        column = builder.gep(left_data, [builder.mul(loop.index, left_step)])
+
+    def add_to(cell: tuple[int, int], a: Any, b: Any) -> None:
+        builder.store(emit_fma(builder, a, b, builder.load(sums[cell])), sums[cell])
+
+    if is_full:
+        stream, pace = _emit_stream(builder, i, j, out, left, right)
+        with builder.if_then(builder.icmp_signed("!=", base.ahead, _int(0))):
+            for row, part in cells:
+                emit_prefetch(builder, place(base, rows[row], part)[0], base.ahead)
+    with emit_loop(builder, left.columns) as k:
+        if is_full:
+            emit_prefetch(builder, stream, builder.mul(k, pace))
+        across = [emit_load(builder, *place(right, k, part)) for part in range(width)]
+        column = builder.gep(left.data, [builder.mul(k, left.step)])
         for row in range(height):
-            entry = builder.load(builder.gep(column, [builder.mul(rows[row], left_stride)]))
-            spread = emit_splat(builder, entry)
+            entry = builder.load(builder.gep(column, [builder.mul(rows[row], left.stride)]))
             for part in range(width):
-                terms = spread, across[part], builder.load(sums[row, part])
-                builder.store(
-                    emit_call(builder, "llvm.fmuladd.{}", REGISTER, *terms), sums[row, part]
-                )
+                add_to((row, part), emit_splat(builder, entry), across[part])
     with builder.if_then(builder.fcmp_ordered("!=", sign, sign.type(0))):
-        signs = emit_splat(builder, sign)
         for row, part in cells:
-            terms = (
-                signs,
-                builder.load(sums[row, part]),
-                emit_load(builder, *place(base, rows[row], part)),
-            )
-            builder.store(emit_call(builder, "llvm.fmuladd.{}", REGISTER, *terms), sums[row, part])
+            terms = builder.load(sums[row, part]), emit_load(builder, *place(base, rows[row], part))
+            builder.store(emit_fma(builder, emit_splat(builder, sign), *terms), sums[row, part])
     for row, part in cells:
         emit_store(builder, builder.load(sums[row, part]), *place(out, rows[row], part))
 
 
 def _emit_strip(context: Any, builder: Any, j: Any, stop: Any, sign: Any, *views: Any) -> None:
     out, base, left, right = (fields(builder, view) for view in views)
-    remaining = builder.sub(out[2], j)
+    remaining = builder.sub(out.columns, j)
     done = builder.append_basic_block()
     for width in range(1, _WIDEST + 1):
         fits = builder.icmp_signed("<=", remaining, _int(width * LANES))
@@ -109,6 +136,17 @@ def _strip(
     """Compute the rows before ``stop`` of the `_STRIP` columns from ``j`` on."""
 
 
+def _emit_narrow(context: Any, builder: Any, sign: Any, *views: Any) -> None:
+    out, base, left, right = (fields(builder, view) for view in views)
+    with emit_loop(builder, out.rows) as i:
+        _emit_tile(builder, 1, 1, i, _int(0), (out, base, sign, left, right))
+
+
+@instructions(_emit_narrow)
+def _narrow(sign: float, out: Matrix, base: Matrix, left: Operand, right: Matrix) -> None:
+    """Compute a result that is one register wide, a row at a time."""
+
+
 def _emit_dgemm(context: Any, builder: Any, sign: Any, keep: Any, *views: Any) -> None:
     def by_reference(value: Any) -> Any:
         value = builder.trunc(value, cgutils.int32_t) if value.type == _int else value
@@ -116,14 +154,14 @@ def _emit_dgemm(context: Any, builder: Any, sign: Any, keep: Any, *views: Any) -
 
     # BLAS stores by columns, so it is asked for the transpose: right.T @ left.T.
     out, left, right = (fields(builder, view) for view in views)
-    plain, letter = builder.icmp_signed("==", left[4], _int(1)), cgutils.int8_t
-    plain = builder.and_(plain, builder.icmp_signed(">=", left[3], left[2]))
+    plain, letter = builder.icmp_signed("==", left.step, _int(1)), cgutils.int8_t
+    plain = builder.and_(plain, builder.icmp_signed(">=", left.stride, left.columns))
     form = builder.select(plain, letter(ord("N")), letter(ord("T")))
     arguments = [
-        *map(by_reference, (letter(ord("N")), form, out[2], out[1], left[2], sign)),
-        *(right[0], by_reference(right[3])),
-        *(left[0], by_reference(builder.select(plain, left[3], left[4]))),
-        *(by_reference(keep), out[0], by_reference(out[3])),
+        *map(by_reference, (letter(ord("N")), form, out.columns, out.rows, left.columns, sign)),
+        *(right.data, by_reference(right.stride)),
+        *(left.data, by_reference(builder.select(plain, left.stride, left.step))),
+        *(by_reference(keep), out.data, by_reference(out.stride)),
     ]
     emit_call(builder, "valuefn.dgemm", ir.VoidType(), *arguments)
 
@@ -134,13 +172,9 @@ def _dgemm(sign: float, keep: float, out: Matrix, left: Operand, right: Matrix) 
 
 
 @routine
-def _product(
+def _wide(
     out: Matrix, base: Matrix, sign: float, left: Operand, right: Matrix, upper: bool
 ) -> None:
-    """``out = base + sign * left @ right``; a sign of 0 stands for the bare product."""
-    check_shape(out, left.rows, right.columns)
-    check_shape(base, out.rows, out.columns)
-    check_shape(right, left.columns, out.columns)
     if out.rows * out.columns * right.rows < _BLAS_FROM or left.stride == 0:
         for j in range(0, out.columns, _STRIP):
             stop = j + _STRIP if upper and j + _STRIP < out.rows else out.rows
@@ -150,6 +184,20 @@ def _product(
     else:
         copy(out, base)
         _dgemm(sign, 1.0, out, left, right)
+
+
+@helper
+def _product(
+    out: Matrix, base: Matrix, sign: float, left: Operand, right: Matrix, upper: bool
+) -> None:
+    """``out = base + sign * left @ right``; a sign of 0 stands for the bare product."""
+    check_shape(out, left.rows, right.columns)
+    check_shape(base, out.rows, out.columns)
+    check_shape(right, left.columns, out.columns)
+    if out.columns <= LANES and out.rows * right.rows <= _INLINE_UP_TO:
+        _narrow(sign, out, base, left, right)
+    else:
+        _wide(out, base, sign, left, right, upper)
 
 
 @helper

@@ -1,4 +1,4 @@
-"""`Matrix`, a view of rows of floats that costs a kernel four registers.
+"""`Matrix`, a view of rows of floats that a kernel holds in registers.
 
 Views of NumPy arrays are slow to compile and to pass, and each layout compiles anew.
 With ``NUMBA_BOUNDSCHECK=1`` every index and block is checked.
@@ -7,7 +7,7 @@ With ``NUMBA_BOUNDSCHECK=1`` every index and block is checked.
 from __future__ import annotations
 
 import operator
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numba
 import numpy as np
@@ -41,7 +41,9 @@ class _OperandType(types.Type):  # type: ignore[misc]
     pass
 
 
-_MATRIX, _OPERAND = _ViewType("Matrix"), _OperandType("Operand")
+_SIZES = ["rows", "columns", "stride", "ahead"]
+# The names hold the layout, so that code cached for another one is never loaded.
+_MATRIX, _OPERAND = _ViewType(f"Matrix{_SIZES}"), _OperandType(f"Operand{_SIZES}")
 
 
 class Operand(Protocol):
@@ -70,13 +72,34 @@ def _register(kind: Any, fields: list[str]) -> None:
         make_attribute_wrapper(kind, name, name)
 
 
-_register(_ViewType, ["rows", "columns", "stride"])
-_register(_OperandType, ["rows", "columns", "stride", "step"])
+_register(_ViewType, _SIZES)
+_register(_OperandType, [*_SIZES, "step"])
 
 
-def fields(builder: Any, view: Any) -> list[Any]:
-    """The address, rows, columns and stride of a view, then an operand's step along a row."""
-    return [builder.extract_value(view, index) for index in range(len(view.type))]
+class Fields(NamedTuple):
+    """The LLVM values in a view.
+
+    Attributes:
+        ahead: How far off the next step's matrix lies, or 0. A product fetches it meanwhile.
+        step: The distance between the entries of a row.
+    """
+
+    data: Any
+    rows: Any
+    columns: Any
+    stride: Any
+    ahead: Any = _ZERO
+    step: Any = _ONE
+
+    def as_matrix(self, builder: Any) -> Any:
+        return cgutils.make_anonymous_struct(builder, self[:-1])
+
+    def as_operand(self, builder: Any) -> Any:
+        return cgutils.make_anonymous_struct(builder, self)
+
+
+def fields(builder: Any, view: Any) -> Fields:
+    return Fields(*(builder.extract_value(view, index) for index in range(len(view.type))))
 
 
 def require(context: Any, builder: Any, *pairs: tuple[Any, Any]) -> None:
@@ -88,7 +111,7 @@ def require(context: Any, builder: Any, *pairs: tuple[Any, Any]) -> None:
 
 def address(context: Any, builder: Any, view: Any, i: Any, j: Any, extent: Any = None) -> Any:
     """Where entry ``i, j`` lies. ``extent`` is the rows and columns to be used from there."""
-    data, rows, columns, stride = fields(builder, view)
+    data, rows, columns, stride, *_ = fields(builder, view)
     height, width = extent or (_ONE, _ONE)
     ends = (builder.add(i, height), rows), (builder.add(j, width), columns)
     require(context, builder, (i, rows), (j, columns), *ends)
@@ -96,12 +119,12 @@ def address(context: Any, builder: Any, view: Any, i: Any, j: Any, extent: Any =
 
 
 def _view(builder: Any, *parts: Any) -> Any:
-    return cgutils.make_anonymous_struct(builder, parts)
+    return Fields(*parts).as_matrix(builder)
 
 
 @lower_cast(_ViewType, _OperandType)  # type: ignore[untyped-decorator]
 def _as_operand(context: Any, builder: Any, given: Any, wanted: Any, view: Any) -> Any:
-    return _view(builder, *fields(builder, view), _ONE)
+    return fields(builder, view).as_operand(builder)
 
 
 _INDEX = types.UniTuple(types.intp, 2)
@@ -146,27 +169,39 @@ def view(context: Any, array: Any) -> Any:
     return None
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def at(context: Any, stack: Any, t: Any) -> Any:
-    """Matrix ``t`` of a three-dimensional array. The last one serves for all later steps."""
-
+def _in_stack(stack: Any, direction: int) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         given = context.make_array(stack)(context, builder, arguments[0])
         count, rows, columns = cgutils.unpack_tuple(builder, given.shape)
         require(context, builder, (_ONE, count))
-        last = builder.sub(count, _ONE)
-        step = builder.select(builder.icmp_unsigned("<", arguments[1], last), arguments[1], last)
-        data = builder.gep(given.data, [builder.mul(step, builder.mul(rows, columns))])
-        return _view(builder, data, rows, columns, columns)
+        last, size = builder.sub(count, _ONE), builder.mul(rows, columns)
+        varies = builder.icmp_unsigned("<", arguments[1], last)
+        data = builder.gep(
+            given.data, [builder.mul(builder.select(varies, arguments[1], last), size)]
+        )
+        ahead = builder.select(varies, builder.mul(size, size.type(direction)), _ZERO)
+        return _view(builder, data, rows, columns, columns, ahead)
 
     if stack.is_c_contig and stack.ndim == 3 and stack.dtype == types.float64:
         return _MATRIX(stack, types.intp), generate
     return None
 
 
+@intrinsic  # type: ignore[untyped-decorator]
+def at(context: Any, stack: Any, t: Any) -> Any:
+    """Matrix ``t`` of a three-dimensional array. The last one serves for all later steps."""
+    return _in_stack(stack, 1)
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def back_at(context: Any, stack: Any, t: Any) -> Any:
+    """`at`, in a sweep that goes on to the step before."""
+    return _in_stack(stack, -1)
+
+
 def _block(context: Any, builder: Any, whole: Any, i: Any, j: Any, *shape: Any) -> Any:
     corner = address(context, builder, whole, i, j, shape)
-    return _view(builder, corner, *shape, fields(builder, whole)[3])
+    return _view(builder, corner, *shape, fields(builder, whole).stride)
 
 
 @instructions(_block)
@@ -175,8 +210,8 @@ def block(whole: Matrix, i: int, j: int, rows: int, columns: int) -> Matrix:
 
 
 def _transposed(context: Any, builder: Any, matrix: Any) -> Any:
-    data, rows, columns, stride = fields(builder, matrix)
-    return _view(builder, data, columns, rows, _ONE, stride)
+    data, rows, columns, stride, ahead, step = fields(builder, matrix)
+    return Fields(data, columns, rows, step, ahead, stride).as_operand(builder)
 
 
 @instructions(_transposed)
@@ -185,7 +220,7 @@ def transposed(matrix: Matrix) -> Operand:
 
 
 def _entry(context: Any, builder: Any, operand: Any, i: Any, j: Any) -> Any:
-    data, rows, columns, stride, step = fields(builder, operand)
+    data, rows, columns, stride, _, step = fields(builder, operand)
     require(context, builder, (builder.add(i, _ONE), rows), (builder.add(j, _ONE), columns))
     offset = builder.add(builder.mul(i, stride), builder.mul(j, step))
     return builder.load(builder.gep(data, [offset]))
@@ -197,7 +232,7 @@ def entry(operand: Operand, i: int, j: int) -> float:
 
 
 def _repeated(context: Any, builder: Any, row: Any, count: Any) -> Any:
-    data, rows, columns, stride = fields(builder, row)
+    data, rows, columns, stride, *_ = fields(builder, row)
     single = builder.icmp_signed("==", rows, _ONE)
     return _view(builder, data, count, columns, builder.select(single, _ZERO, stride))
 
@@ -212,7 +247,7 @@ def _scratch(context: Any, builder: Any, work: Any, slot: Any, rows: Any, column
     size = builder.add(builder.mul(rows, stride), _ONE.type(_LINE))
     start = builder.ptrtoint(address(context, builder, work, slot, _ZERO, (_ONE, size)), _ONE.type)
     aligned = builder.and_(builder.add(start, _ONE.type(8 * _LINE - 1)), _ONE.type(-8 * _LINE))
-    data = builder.inttoptr(aligned, fields(builder, work)[0].type)
+    data = builder.inttoptr(aligned, fields(builder, work).data.type)
     return _view(builder, data, rows, columns, stride)
 
 
