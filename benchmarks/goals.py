@@ -81,10 +81,9 @@ def storm_settings(model, formula):
         "interval_iteration",
     )
     for method in methods:
-        settings = stormpy.Environment()
-        settings.solver_environment.set_force_sound()
-        solver = settings.solver_environment.minmax_solver_environment
-        solver.method = getattr(stormpy.MinMaxMethod, method)
+        settings = stormpy.environments.sound()
+        solver = settings.solver().min_max()
+        solver.method = getattr(stormpy.environments.MinMaxMethod, method.upper())
         solver.precision = stormpy.Rational(f"1/{round(1 / ERROR)}")
         yield timing.Entry(
             method.replace("_", " "),
@@ -104,12 +103,14 @@ def compare(name, made, reward, path):
     (formula,) = stormpy.parse_properties(f'{"Rmin" if reward else "Pmax"}=? [F "goal"]')
     peer = timing.fastest_accurate(
         storm_settings(loading[1].once()[1], formula),
-        lambda result: np.allclose(result.get_values(), truth, rtol=2 * ERROR, atol=1e-12),
+        lambda result: np.allclose(
+            list(map(result.get_value, range(truth.size))), truth, rtol=2 * ERROR, atol=1e-12
+        ),
         limit=10.0,
     )
-    # The default tolerance, 1e-8 of the median value, is tighter than Storm's for most states.
+    tol = ERROR * np.median(truth[np.isfinite(truth) & (truth > 0)])
     ours, theirs = timing.take_turns(
-        [timing.Entry("", lambda: vf.load(path, **question), vf.solve), peer]
+        [timing.Entry("", lambda: vf.load(path, **question), lambda m: vf.solve(m, tol=tol)), peer]
     )
     loads = timing.take_turns(loading)
     times = map(timing.milliseconds, (ours, theirs))

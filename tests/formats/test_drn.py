@@ -1,6 +1,7 @@
 import csv
 import math
 import random
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,35 +10,7 @@ import valuefn as vf
 from valuefn.formats.drn import read_drn
 from valuefn.formats.drn_scanner import _decimal
 
-TEXT = """// A job that can be tried, waited on, or risked.
-@type: MDP
-@value_type: double
-@parameters
-
-@reward_models
-time money
-@nr_states
-3
-@nr_choices
-5
-@model
-state 0 [1, 0] init
-//[x=0]
-	action try [0, 2]
-		0 : 2/3
-		1 : 1/3
-	action wait [0, 0]
-		0 : 1
-	action risk [0, 0.5]
-		1 : 0.9
-		2 : 1e-1
-state 1 [7, 7] done "all over"
-	action 0 [0, 0]
-		0 : 1
-state 2 [0, 0] lost
-	action 0 [0, 0]
-		2 : 1
-"""
+TEXT = (Path(__file__).parents[2] / "examples" / "retry.drn").read_text()
 
 
 @pytest.fixture

@@ -257,8 +257,7 @@ def test_a_maze_has_the_limit_of_its_discounted_values(method):
     assert_allclose(solution.values[~sealed], patient.values[~sealed], rtol=1e-6)
 
 
-@pytest.mark.parametrize("holes", [[]])
-def test_ties_that_could_wander_for_ages_still_get_a_proof_and_a_brisk_policy(holes):
+def test_ties_that_could_wander_for_ages_still_get_a_proof_and_a_brisk_policy():
     side, moves = 60, [(0, 1), (1, 0), (0, -1), (-1, 0)]
 
     def outcomes(cell, heading):
@@ -268,12 +267,10 @@ def test_ties_that_could_wander_for_ages_still_get_a_proof_and_a_brisk_policy(ho
             )
             yield 0.7 if move == heading else 0.1, after, after == (0, 0)
 
-    model = vf.MDP.from_function(
-        outcomes, moves, start=(9, 9), terminal=[(0, 0), *holes], discount=1
-    )
+    model = vf.MDP.from_function(outcomes, moves, start=(9, 9), terminal=[(0, 0)], discount=1)
     solution = vf.solve(model)
     assert solution.error_bound < 1e-8
-    assert 0.9 < solution.value <= 1 + 1e-8
+    assert solution.lower <= 1 <= solution.upper
     assert vf.evaluate(model, solution).value == pytest.approx(solution.value, abs=2e-8)
     assert solution.occupancy().sum() < 1e4
 

@@ -49,7 +49,10 @@ class Prover(abc.ABC):
         """Say cheaply how good a backup is. No value is larger than ``size``."""
 
     def confirm(self, proof: Certificate, position: Position) -> Certificate:
-        """Replace an estimate by a proof. That may be costly, and its bound infinite."""
+        """Replace an estimate by a proof. That may be costly, and its bound infinite.
+
+        ``position.enough`` is the error that is aimed for.
+        """
         return proof
 
     def scale(self, values: Floats, proof: Certificate, reward_scale: float) -> float:

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from valuefn.core.arrays import Actions, Bools, Floats, Indices, Ints, offsets, ranges
-from valuefn.core.jit import helper, kernel, prefetch
+from valuefn.core.jit import helper, kernel, prefetch, vector_kernel
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -25,6 +25,7 @@ _Entry = TypeVar("_Entry", bound=np.generic)
 TERMINAL_ROW = 0
 #: How many states ahead to prefetch: enough to cover the wait for main memory.
 AHEAD = 16
+_LONG_ROW = 48
 #: Stands for "none" in an array of indices.
 NONE = 2**32 - 1
 
@@ -157,6 +158,18 @@ class Stage:
         return resting
 
 
+@vector_kernel
+def _mean_of_run(
+    start: np.uint64, stop: np.uint64, targets: Indices, probabilities: Floats, values: Floats
+) -> tuple[float, bool]:
+    """Take the mean as if the targets were consecutive, which vectorises; say if they are."""
+    total, strays, first = 0.0, np.uint64(0), np.uint64(targets[start])
+    for step in range(np.uint64(stop - start)):
+        total += probabilities[start + step] * values[first + step]
+        strays |= targets[start + step] ^ (first + step)
+    return total, not strays
+
+
 @helper
 def expectation(
     start: int, stop: int, targets: Indices, probabilities: Floats, values: Floats
@@ -172,6 +185,14 @@ def expectation(
             total += probabilities[entry] * values[targets[entry]]
             entry += one
         return total
+    if (
+        end - entry >= np.uint64(_LONG_ROW)
+        and targets[end - one] - targets[entry] == end - entry - one
+    ):
+        total, is_run = _mean_of_run(entry, end, targets, probabilities, values)
+        if is_run:
+            return total
+        total = 0.0
     # Separate sums, because one would wait on each addition.
     second = third = fourth = 0.0
     while end - entry >= np.uint64(4):
@@ -197,6 +218,28 @@ def prefetch_row(start: int, targets: Indices, probabilities: Floats) -> None:
     prefetch(targets, start + 7)
     prefetch(probabilities, start)
     prefetch(probabilities, start + 7)
+
+
+@helper
+def prefetch_states(
+    order: Indices,
+    place: int,
+    last: int,
+    first: Indices,
+    pair_rows: Indices,
+    starts: Indices,
+    targets: Indices,
+    probabilities: Floats,
+    rewards: Floats,
+) -> None:
+    """Ask early for each link from a state to its rows, when ``order`` jumps about in memory."""
+    prefetch(first, order[min(place + 24, last)])
+    prefetch(pair_rows, first[order[min(place + 16, last)]])
+    prefetch(rewards, first[order[min(place + 16, last)]])
+    prefetch(starts, pair_rows[first[order[min(place + 10, last)]]])
+    start = starts[pair_rows[first[order[min(place + 5, last)]]]]
+    prefetch_row(start, targets, probabilities)
+    prefetch(probabilities, start + 15)
 
 
 @kernel

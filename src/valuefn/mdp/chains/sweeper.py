@@ -67,17 +67,27 @@ class Sweeper:
             self._total -= self._inertia / (1 - self._inertia) * self._term
 
     def sweep_twice(self, times: int) -> tuple[int, float]:
-        """Add up to ``2 * times`` terms; return the times, and the size of the last term."""
+        """Add up to ``2 * times`` terms; return the times, and the size of the residual."""
         assert self._slices is not None
         times = max(min(times, LARGEST_BLOCK // self.work), 1)
         vectors = self._term, self._next_term, self._total, self._inertia
         edges, threads = self._edges, self._chain.threads
         run_rounds(_sweep, 2 * times, edges.size - 1, threads, edges, *self._slices, *vectors)
         last = self._term[: self._chain.n_states]
-        return times, self._scale * self._chain.residual(float(last.min()), float(last.max())).size
+        size = self._chain.residual(float(last.min()), float(last.max())).size
+        self._tail = 0.0
+        if not self._chain.shifts_freely:
+            # Where the terms have become a geometric series, its tail can be added at once.
+            ratio = _ratio(self._term, self._next_term)
+            if 0 < ratio < 1:
+                misfit = float(np.abs(self._term - ratio * self._next_term).max())
+                misfit = (misfit + DEEPEST * size) / (1 - ratio)
+                if misfit < size:
+                    size, self._tail = misfit, ratio / (1 - ratio)
+        return times, self._scale * size
 
     def finish(self, image: Floats) -> None:
-        _add_total(self._total, self._scale * (1 - self._inertia), image)
+        _add_total(self._total, self._term, self._tail, self._scale * (1 - self._inertia), image)
 
 
 @kernel
@@ -134,9 +144,18 @@ def _first_term(
 
 
 @vector_kernel
-def _add_total(total: Floats, scale: float, values: Floats) -> None:
+def _ratio(term: Singles, earlier: Singles) -> float:
+    overlap = square = 0.0
+    for state in range(term.size):
+        overlap += np.float64(term[state]) * earlier[state]
+        square += np.float64(earlier[state]) * earlier[state]
+    return overlap / square
+
+
+@vector_kernel
+def _add_total(total: Floats, term: Singles, tail: float, scale: float, values: Floats) -> None:
     for state in range(values.size):
-        values[state] += scale * total[state]
+        values[state] += scale * (total[state] + tail * term[state])
 
 
 @kernel

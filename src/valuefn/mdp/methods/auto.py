@@ -34,7 +34,8 @@ class _Auto:
             operator, run, inertia=0.0
         )
         self._forcing, self._waves = Forcing(), Waves(operator, run)
-        self._solve_cost = _BEST_SOLVE
+        # With no chance in the model, sweeps are at their cheapest and a good order is dear.
+        self._solve_cost = _BEST_SOLVE if operator.pairs.longest_row > 1 else _USUAL_SOLVE
 
     def __call__(self, position: Position) -> None:
         values, image = position.values, position.backed_up

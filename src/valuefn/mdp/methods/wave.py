@@ -18,7 +18,7 @@ from valuefn.core.run import Run
 from valuefn.core.threads import LARGEST_BLOCK
 from valuefn.mdp.bellman import StoredOperator
 from valuefn.mdp.operator import Position
-from valuefn.mdp.storage import prefetch_row
+from valuefn.mdp.storage import prefetch_states
 
 _UNTOUCHED, _WAITING, _DONE = 0, 1, 2
 _SAMPLE = 200
@@ -119,18 +119,11 @@ def _spread(
 ) -> tuple[int, int]:
     one = np.uint64(1)
     while head < tail and head < pause:
-        # The queue jumps about in memory, so each link from a state to its rows is asked for early.
-        far, near = queue[min(head + 24, tail - 1)], queue[min(head + 16, tail - 1)]
-        prefetch(first, far)
-        prefetch(predecessor_starts, far)
-        prefetch(choice, far)
-        prefetch(pair_rows, first[near])
-        prefetch(rewards, first[near])
-        prefetch(predecessors, predecessor_starts[near])
-        prefetch(starts, pair_rows[first[queue[min(head + 10, tail - 1)]]])
-        row = pair_rows[first[queue[min(head + 5, tail - 1)]]]
-        prefetch_row(starts[row], targets, probabilities)
-
+        prefetch_states(
+            queue, head, tail - 1, first, pair_rows, starts, targets, probabilities, rewards
+        )
+        prefetch(predecessor_starts, queue[min(head + 24, tail - 1)])
+        prefetch(predecessors, predecessor_starts[queue[min(head + 16, tail - 1)]])
         state, old_tail, is_source = queue[head], tail, head < n_sources
         head += 1
         for entry in range(predecessor_starts[state], predecessor_starts[state + one]):

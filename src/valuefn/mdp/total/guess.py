@@ -11,7 +11,7 @@ from valuefn.core.jit import kernel, larger
 from valuefn.core.run import Run
 from valuefn.core.threads import split
 from valuefn.mdp.graph.components import Components
-from valuefn.mdp.storage import Stage
+from valuefn.mdp.storage import Stage, prefetch_states
 
 # A component that is larger, or slower to settle, is left to the linear solvers.
 LARGEST_SETTLED, _MOST_SWEEPS = 200, 400
@@ -30,7 +30,6 @@ def settle_components(
     for low, high in split(starts.size - 1, 20 * pairs.n_transitions, 1, starts):
         if not run.out_of_time():
             most = _settle(low, high, starts, components.order, *model, enough, most, values)
-    values[~np.isfinite(values)] = 0.0
 
 
 @kernel
@@ -57,6 +56,18 @@ def _settle(
         for _ in range(most if is_small else 1):
             change = size = 0.0
             for place in range(begin, end):
+                if not is_small:
+                    prefetch_states(
+                        order,
+                        place,
+                        order.size - 1,
+                        first,
+                        pair_rows,
+                        starts,
+                        targets,
+                        probabilities,
+                        rewards,
+                    )
                 state, best = order[place], -math.inf
                 for pair in range(first[state], first[state + one]):
                     row, total = pair_rows[pair], rewards[pair]

@@ -29,7 +29,7 @@ from valuefn.mdp.storage import TERMINAL_ROW, Stage
 from valuefn.mdp.total.guess import settle_components
 from valuefn.mdp.total.quotient import merge
 
-_FIRST_DURATION = 4e3  # assumed until a proof finds the real one
+_FIRST_DURATION = 2e3  # assumed until a proof finds the real one
 _LONGEST = 1e13  # steps; beyond this, rounding hides whether one more is taken
 _MOST_ITERATIONS, _MOST_ATTEMPTS = 150, 10
 
@@ -38,19 +38,25 @@ class TotalProver(Prover):
     def __init__(self, operator: StoredOperator, components: Components, run: Run) -> None:
         self._operator, self._components, self._run = operator, components, run
         self._duration, self._attempts = _FIRST_DURATION, 0
+        self._by_scaling: Certificate | None = None
         pairs, rewards = operator.pairs, operator.rewards
         live = np.delete(rewards, pairs.first[:-1][pairs.terminal])
         #: What every step earns at least, or costs at least; 0 if there is no such amount.
         self._least_step = max(live.min(), -live.max(), 0.0) if live.size else 1.0
 
     def estimate(self, change: Change, size: float) -> Certificate:
-        residual = max(-change.low, change.high)
-        if size < 1e7 * self._least_step and residual + change.slack < self._least_step / 2:
+        self._by_scaling = None
+        residual = max(-change.low, change.high) + change.slack
+        if residual < self._least_step / 2:
             # Then the values count the steps themselves: scaling them a little gives both bounds.
-            return _certificate(change, 1 + 2.01 * size / self._least_step)
-        return _certificate(change, self._duration)._replace(is_proof=not residual + change.slack)
+            self._by_scaling = _certificate(change, 1 + 2.01 * size / self._least_step)
+            if self._by_scaling.duration < 30 * self._duration:
+                return self._by_scaling
+        return _certificate(change, self._duration)._replace(is_proof=not residual)
 
     def confirm(self, proof: Certificate, position: Position) -> Certificate:
+        if self._by_scaling is not None and self._by_scaling.error <= position.enough:
+            return self._by_scaling
         change = position.change
         unit = 4 * (max(-change.low, change.high) + change.slack)
         error = self._error(position, unit)

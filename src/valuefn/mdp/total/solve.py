@@ -76,15 +76,19 @@ def find_total(
 
 def _guess(stage: Stage, components: Components, infinite: Infinities, run: Run) -> Floats:
     pairs, nearest_first = stage.pairs, infinite.nearest_first
-    if np.diff(components.starts).max() > LARGEST_SETTLED:
+    values, enough = np.where(pairs.terminal, 0.0, math.nan), 1e-5 * (run.tol or 0.0)
+    if nearest_first is None or np.diff(components.starts).max() <= LARGEST_SETTLED:
+        settle_components(stage, components, values, enough, run)
+    if np.isnan(values).mean() > 0.1:  # the end is far, and must be spread from in order
         if nearest_first is None:
             nearest_first = attract(pairs, np.ones(pairs.row.size, np.bool_), pairs.terminal).order
-        keys = np.full(pairs.n_states, 0, np.uint64)
+        keys = np.zeros(pairs.n_states, np.uint64)
         keys[nearest_first] = np.arange(nearest_first.size)
         keys |= components.of_state.astype(np.uint64) << np.uint64(32)
         components = components._replace(order=np.argsort(keys).astype(np.uint32))
-    values = np.where(pairs.terminal, 0.0, math.nan)
-    settle_components(stage, components, values, 1e-5 * (run.tol or 0.0), run)
+        values[~pairs.terminal] = math.nan
+        settle_components(stage, components, values, enough, run)
+    values[~np.isfinite(values)] = 0.0
     return values
 
 
