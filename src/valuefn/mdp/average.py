@@ -29,6 +29,9 @@ class _GainProver(Prover):
         gain = change.low + spread
         return Certificate(0.0, spread, change.slack, 2 * (spread + change.slack), 1.0, gain)
 
+    def coarsest(self, size: float, reward_scale: float) -> float:
+        return 1e-5 * reward_scale  # the bias may be far larger than any gain
+
     def scale(self, values: Floats, proof: Certificate, reward_scale: float) -> float:
         gain = abs(proof.gain) if abs(proof.gain) > 10 * proof.error else reward_scale
         return min(gain, typical_size(values - values[values.size // 2]) or gain)

@@ -11,6 +11,10 @@ import numpy as np
 from valuefn.core.arrays import Floats
 from valuefn.mdp.operator import Change, Position
 
+#: The default tolerance, as a share of the median size of the nonzero values.
+RELATIVE_TOLERANCE = 1e-8
+_FINEST_SCALE = 1e-12
+
 
 class Certificate(NamedTuple):
     """The values lie within ``spread + rounding`` of ``Tv + shift``; or the gain, of ``gain``.
@@ -54,6 +58,10 @@ class Prover(abc.ABC):
         ``position.enough`` is the error that is aimed for.
         """
         return proof
+
+    def coarsest(self, size: float, reward_scale: float) -> float:
+        """Return the largest error that passes by default, when rounding allows no better."""
+        return RELATIVE_TOLERANCE * max(size, _FINEST_SCALE * reward_scale)
 
     def scale(self, values: Floats, proof: Certificate, reward_scale: float) -> float:
         """Return the size to which the default tolerance is relative."""

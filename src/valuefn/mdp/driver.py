@@ -11,12 +11,10 @@ from valuefn.core.arrays import Actions, Floats
 from valuefn.core.errors import ModelError
 from valuefn.core.rounding import UNIT
 from valuefn.core.run import Run
-from valuefn.mdp.certificate import Certificate, Prover
+from valuefn.mdp.certificate import RELATIVE_TOLERANCE, Certificate, Prover
 from valuefn.mdp.operator import BellmanOperator, Position
 
-#: The default tolerance, as a share of the median size of the nonzero values.
-RELATIVE_TOLERANCE = 1e-8
-# Nor does the default ask for more than this share of the largest value. It is far below that
+# The default tolerance is never finer than this share of the largest value. It is far below that
 # value's own last digit, so that a huge penalty in one state does not blur the others.
 _FINEST = 2.0**-20 * UNIT
 _MOST_REBASES, _MOST_STALLS = 6, 1000
@@ -93,9 +91,7 @@ def iterate(
                 error, actions = proof.error + fixed, np.empty(estimate.size, np.int32)
                 operator.chosen_actions(actions)
                 run.report(error, 1.0)
-                bar = run.tol
-                if bar is None:
-                    bar = max(RELATIVE_TOLERANCE * size, 2 * fixed + target)
+                bar = prover.coarsest(size, reward_scale) if run.tol is None else run.tol
                 met = settled and error <= bar
                 return Answer(estimate, actions, error, proof.loss, settled, met, proof.gain)
             if is_noise and (stalls or proof.rounding > target / 4 or proof.error == math.inf):

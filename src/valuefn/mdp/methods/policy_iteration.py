@@ -19,7 +19,7 @@ _FIRST_HORIZON, _LONGEST_HORIZON = 1e4, 1e14
 class PolicyIteration:
     def __init__(self, operator: StoredOperator, run: Run) -> None:
         self._operator, self._run = operator, run
-        self._horizon = _FIRST_HORIZON
+        self._horizon, self._earlier_rows = _FIRST_HORIZON, operator.choice[:0]
         self.solver = ChainSolver(operator.n_states, run)
 
     def __call__(self, position: Position) -> None:
@@ -56,8 +56,15 @@ class PolicyIteration:
         before, residual = image.copy(), residual._replace(centre=0.0)
         chain = replace(chain, rewards=rewards, discount=discount)
         left = self.solver.improve(chain, values, image, residual, share, enough, guide, once=once)
-        before -= image
-        carried = float(np.ptp(before)) / (residual.size or np.inf)
-        wanted = carried * 10 / max(share, 1e-5)
-        self._horizon = min(max(wanted, _FIRST_HORIZON), 1e3 * self._horizon, _LONGEST_HORIZON)
+        correction, most = image - before, 2 * self._horizon * residual.size
+        carried = float(np.ptp(correction))
+        if not carried <= 2 * most:  # impossible but for a solve that went astray
+            image[:] = before
+            self._horizon = max(self._horizon / 100, _FIRST_HORIZON)
+            return residual.size
+        # A policy that is still changing may be one that never ends, and carries any distance.
+        growth = 100 if np.array_equal(chain.starts, self._earlier_rows) else 2
+        wanted = carried / (residual.size or np.inf) * 10 / max(share, 1e-3)
+        self._horizon = min(max(wanted, _FIRST_HORIZON), growth * self._horizon, _LONGEST_HORIZON)
+        self._earlier_rows = chain.starts
         return left
