@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import numba
@@ -42,14 +43,24 @@ def perishable(stock, order):
         yield 1 / 12, after, 3.0 * min(demand, old + young + fresh) - order
 
 
+def drift(cell, push):
+    """Millions of states with few outcomes each, so that finding a state misses the cache."""
+    x, y = cell
+    yield 0.5, (min(x + 1, 1499), y), 1.0
+    yield 0.3, (x, min(y + push, 1499)), 1.0
+    yield 0.2, (max(x - 1, 0), max(y - 1, 0)), 1.0
+
+
 def enumeration():
     timing.header("`from_function`", "States", "Transitions", "Million a second")
-    for name, outcomes, most in ("njit", numba.njit(perishable), 40), ("Python", perishable, 20):
-
-        def build(_, outcomes=outcomes, most=most):
-            return vf.MDP.from_function(outcomes, range(most), start=(0, 0, 0), discount=0.95)
-
-        model, (seconds,) = build(None), timing.take_turns([timing.Entry("", tuple, build)])
+    for name, outcomes, n_actions, start in (
+        ("Perishable stock, compiled", numba.njit(perishable), 40, (0, 0, 0)),
+        ("Grid, compiled", numba.njit(drift), 3, (0, 0)),
+        ("Perishable stock, Python", perishable, 20, (0, 0, 0)),
+    ):
+        build = partial(vf.MDP.from_function, outcomes, start=start, discount=0.95)
+        entry = timing.Entry(name, partial(range, n_actions), build)
+        (_, model), (seconds,) = entry.once(), timing.take_turns([entry])
         rate = f"{model.n_transitions / seconds / 1e6:.1f}"
         timing.row(name, f"{model.n_states:,}", f"{model.n_transitions:,}", rate)
 
@@ -79,13 +90,16 @@ def start_up():
     table = Path(__file__).parent.parent / "examples" / "bridge.csv"
     solve = "-m", "valuefn", "solve", table, "--discount", "0.95"
     large = "-c", "import valuefn as vf; vf.solve(vf.gallery.maze(100, 0.999))"
+    total = "-c", "import valuefn as vf; vf.solve(vf.gallery.maze(100, 1.0))"
     timing.header("Process", "Seconds")
-    with tempfile.TemporaryDirectory() as first, tempfile.TemporaryDirectory() as second:
+    with tempfile.TemporaryDirectory() as caches:
+        first, second, third = (f"{caches}/{name}" for name in "abc")
         for name, arguments, cache, runs in (
             ("`valuefn solve`, compiling", solve, first, 1),
             ("`valuefn solve`, afterwards", solve, first, 5),
             ("`valuefn --help`", ("-m", "valuefn", "--help"), first, 5),
-            ("A model that takes every route of `auto`, compiling", large, second, 1),
+            ("A discounted maze, which takes every route of `auto`, compiling", large, second, 1),
+            ("The same maze with discount 1, compiling", total, third, 1),
         ):
             environment, times = os.environ | {"NUMBA_CACHE_DIR": cache}, []
             for _ in range(runs):

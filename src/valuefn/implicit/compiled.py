@@ -91,8 +91,8 @@ class _Search:
                 grown.make_room(counts[full], min(4 * counts[full], limits[full != _STATES] + 64))
                 self._terminal.resize(len(self._states.rows), refcheck=False)
             elif full != _PAUSED:
-                for column in self._pairs if full == _PAIRS else self._outcomes:
-                    column.resize(column.size + column.size // 2, refcheck=False)
+                columns = self._pairs if full == _PAIRS else self._outcomes
+                columns[:] = map(_enlarged, columns)
 
         states = self._states.rows[: counts[_STATES]]
         order = _lexical_order(states)
@@ -142,6 +142,12 @@ class _Search:
         if not isinstance(self._option, tuple):
             return list(columns[0])
         return list(map(getattr(self._option, "_make", tuple), zip(*columns, strict=True)))
+
+
+def _enlarged(column: Any) -> Any:
+    larger = np.empty(4 * column.size, column.dtype)  # pages cost nothing until they are written
+    larger[: column.size] = column
+    return larger
 
 
 def _read_actions(rules: Rules) -> tuple[Any, Any]:

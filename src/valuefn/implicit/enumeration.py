@@ -20,7 +20,7 @@ from valuefn.mdp.storage import Stage
 
 # A search without end takes some seconds to reach either.
 _PYTHON_LIMITS = Limits(states=2_000_000, transitions=30_000_000)
-_COMPILED_LIMITS = Limits(states=20_000_000, transitions=300_000_000)
+_COMPILED_LIMITS = Limits(states=10_000_000, transitions=300_000_000)
 _LARGEST_LIMIT = 2_000_000_000  # numbers of states and positions have 32 bits
 
 

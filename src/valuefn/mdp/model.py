@@ -140,7 +140,7 @@ class MDP:
             start: A state, a dict of states and probabilities, or a list of equally likely ones.
             minimize: Whether the third item of an outcome is a cost.
             terminal: States, or a predicate. Neither function is called on a terminal state.
-            max_states: Where to give up. Default: 2 million, or 20 million compiled.
+            max_states: Where to give up. Default: 2 million, or 10 million compiled.
             max_transitions: Likewise. Default: 30 million, or 300 million compiled.
 
         The other arguments are those of `MDP`. Labels are sorted where they can be.

@@ -12,11 +12,9 @@ from valuefn.core.errors import ModelError
 from valuefn.core.threads import split
 from valuefn.mdp.build.layouts import Layout, is_matrix_list, is_sparse, read_layout
 from valuefn.mdp.build.names import Names
-from valuefn.mdp.build.rows import MOST_TRANSITIONS, Outcomes
+from valuefn.mdp.build.rows import MOST_TRANSITIONS, RUN_WEIGHT, Outcomes
 from valuefn.mdp.build.stage import Candidates, build_stage
 from valuefn.mdp.storage import Stage
-
-_RUN_WEIGHT = 16  # runs this much shorter than a sweep's blocks keep their copies in cache
 
 
 def read_rewards(rewards: Any, axes: str | None, names: Names) -> Floats | Layout:
@@ -70,7 +68,7 @@ def stage_from_arrays(
         raise ModelError(f"A stored model is limited to {MOST_TRANSITIONS:,} state-action pairs.")
 
     def runs() -> Iterator[Outcomes]:
-        for low, high in split(n_states, _RUN_WEIGHT * transitions.n_entries, threads=1):
+        for low, high in split(n_states, RUN_WEIGHT * transitions.n_entries, threads=1):
             outcomes = transitions.outcomes(low, high)
             if not isinstance(rewards, np.ndarray):
                 outcomes = outcomes._replace(rewards=_rewards_along(outcomes, rewards, low, high))

@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from valuefn.core.arrays import NO_FLOATS, Bools, Floats, Ints, offsets
+from valuefn.core.arrays import NO_FLOATS, Bools, Floats, Indices, Ints, offsets
+from valuefn.core.jit import kernel
 from valuefn.core.threads import split
 from valuefn.mdp.build.names import Names
-from valuefn.mdp.build.rows import Outcomes
+from valuefn.mdp.build.rows import RUN_WEIGHT, Outcomes
 from valuefn.mdp.build.stage import Candidates, build_stage
 from valuefn.mdp.storage import Stage
 
@@ -47,20 +48,22 @@ def stage_from_listing(listing: Listing, terminal: Bools, names: Names) -> Stage
     if listing.targets.min(initial=0) == END:
         np.minimum(targets, terminal.size, out=targets)
         terminal = np.append(terminal, True)
-    order = np.argsort(listing.states, kind="stable")
+    first = offsets(np.bincount(listing.states, minlength=terminal.size))
+    order = np.empty(listing.states.size, np.intp)
+    _sort_by_state(listing.states.astype(np.uint32), first.copy(), order)
     bounds = listing.starts.astype(np.uint32)
     starts, stops = bounds[:-1][order], bounds[1:][order]
     per_outcome, per_pair = listing.outcome_rewards, listing.pair_rewards
 
     def runs() -> Iterator[Outcomes]:
         rewards = NO_FLOATS if per_outcome is None else per_outcome
-        for low, high in split(order.size, targets.size, threads=1):
+        for low, high in split(order.size, RUN_WEIGHT * targets.size, threads=1):
             yield Outcomes(
                 starts[low:high], stops[low:high], targets, listing.probabilities, rewards
             )
 
     candidates = Candidates(
-        offsets(np.bincount(listing.states, minlength=terminal.size)),
+        first,
         listing.actions[order].astype(np.int32),
         None if per_pair is None else names.signed(per_pair[order]),
         None,
@@ -68,3 +71,10 @@ def stage_from_listing(listing: Listing, terminal: Bools, names: Names) -> Stage
         targets.size,
     )
     return build_stage(candidates, terminal, names)
+
+
+@kernel
+def _sort_by_state(states: Indices, cursors: Indices, order: Ints) -> None:
+    for pair in range(states.size):
+        order[cursors[states[pair]]] = pair
+        cursors[states[pair]] += 1

@@ -7,10 +7,10 @@ import math
 import numpy as np
 
 from valuefn.core.arrays import Floats, Indices
-from valuefn.core.jit import kernel
+from valuefn.core.jit import kernel, prefetch
 from valuefn.core.rounding import add, add_product, divide
 from valuefn.mdp.build.rows import Outcomes
-from valuefn.mdp.storage import NONE, OutcomeRewards
+from valuefn.mdp.storage import AHEAD, NONE, OutcomeRewards
 
 
 class RewardStore:
@@ -53,6 +53,9 @@ def _add_rewards(
     size: int,
 ) -> int:
     for pair in range(means.size):
+        soon = starts[min(pair + 2 * AHEAD, means.size - 1)]
+        prefetch(probabilities, soon)
+        prefetch(rewards, soon)
         # Twice the precision, so that large rewards of both signs cannot cancel into noise.
         total = total_low = mass = mass_low = not_finite = 0.0
         stop, varies, barred = size, False, False

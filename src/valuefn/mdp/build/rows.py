@@ -12,9 +12,11 @@ from valuefn.core.errors import ModelError
 from valuefn.core.jit import kernel, prefetch
 from valuefn.core.rounding import UNIT
 from valuefn.mdp.build.names import SUM_TOLERANCE
-from valuefn.mdp.storage import AHEAD, NONE, TERMINAL_ROW, Rows
+from valuefn.mdp.storage import AHEAD, NONE, TERMINAL_ROW, Rows, prefetch_row
 
 MOST_TRANSITIONS = 4_000_000_000  # what 32-bit positions can address, with room for one row
+#: Runs of outcomes are this much shorter than a sweep's blocks, so that they stay in cache.
+RUN_WEIGHT = 32
 _SHORTEST_MERGED = 4  # a shorter row is read as quickly as a shared one is looked up
 
 
@@ -94,6 +96,7 @@ def _inspect(
 ) -> None:
     """Find each row's sum, or 0 if an entry is invalid, and its hash, or 0 if it is short."""
     for pair in range(wanted.size):
+        prefetch_row(starts[min(pair + 2 * AHEAD, wanted.size - 1)], targets, probabilities)
         start = np.uint64(starts[pair])
         stop = np.uint64(stops[pair]) if wanted[pair] else start
         total, valid, code = 0.0, True, np.uint64(0)

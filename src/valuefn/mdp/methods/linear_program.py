@@ -62,18 +62,16 @@ def _maximise(rewards: Floats, flows: csr_array, supply: Floats, run: Run) -> Fl
     """Maximise ``rewards @ x`` for ``x >= 0`` with ``x @ flows == supply``, or return None."""
     import highspy
 
-    n_pairs, n_states = flows.shape
-    program = highspy.HighsLp()
-    program.num_col_, program.num_row_ = n_pairs, n_states
-    program.sense_, program.col_cost_ = highspy.ObjSense.kMaximize, rewards
-    program.col_lower_, program.col_upper_ = np.zeros(n_pairs), np.full(n_pairs, math.inf)
-    program.row_lower_ = program.row_upper_ = supply
-    matrix = program.a_matrix_
-    matrix.start_, matrix.index_, matrix.value_ = flows.indptr, flows.indices, flows.data
+    n_pairs, n_rows = flows.shape
     solver = highspy.Highs()
     solver.silent()
     solver.setOptionValue("small_matrix_value", 1e-12)
-    solver.passModel(program)
+    solver.passModel(
+        *(n_pairs, n_rows, flows.nnz, highspy.MatrixFormat.kColwise, highspy.ObjSense.kMaximize),
+        *(0.0, rewards, np.zeros(n_pairs), np.full(n_pairs, math.inf), supply, supply),
+        *(flows.indptr.astype(np.int32), flows.indices.astype(np.int32), flows.data),
+        np.zeros(n_pairs, np.int32),  # no variable is an integer
+    )
     solver.HandleUserInterrupt = True
     try:
         status = run.wait_for(solver.run)
