@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from typing import Any
 
 import click
@@ -18,6 +19,14 @@ class NotConverged(click.ClickException):
 
 
 class Commands(click.Group):
+    def __call__(self, *arguments: Any, **settings: Any) -> Any:
+        """Run as the program. Collecting garbage among the imports would take a third of it."""
+        gc.set_threshold(500_000)
+        try:
+            return super().__call__(*arguments, **settings)
+        finally:
+            gc.freeze()  # spares the last collection, at exit
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)

@@ -14,6 +14,7 @@ from valuefn.formats.tables.table import distinct_cells
 #: Cells of this many bytes or more are too long to be laid out at a fixed width.
 WIDEST = 64
 _ALIAS = b"\xff"  # begins the short stand-in for a long cell; no UTF-8 text has this byte
+_FAR, _NEAR = np.uint64(48), np.uint64(24)  # how far ahead to fetch a slot, and then its cell
 _Words = NDArray[np.uint64]
 
 
@@ -57,48 +58,66 @@ class Interner:
         return self._aliases.setdefault(cell, _ALIAS + b"%d" % len(self._aliases))
 
     def _enter(self, words: _Words) -> Actions:
-        codes, hashes = np.empty(len(words), np.int32), np.empty(len(words), np.uint64)
-        self._count = _enter(words, hashes, self._slots, self._known, self._count, codes)
+        codes, fresh = np.empty(len(words), np.int32), np.empty(len(words) + 1, np.uint64)
+        size = _hash_fresh(words.ravel(), words.shape[1], fresh)
+        tables = self._slots, self._known.ravel(), self._known.shape[1], self._count
+        self._count = _number(words.ravel(), words.shape[1], fresh[: size + 1], *tables, codes)
         return codes
 
 
 @kernel
-def _enter(
-    cells: _Words, hashes: _Words, slots: _Words, known: _Words, count: int, codes: Actions
+def _hash_fresh(cells: _Words, n_words: int, fresh: _Words) -> int:
+    """List the rows that differ from the one above: a hash, then the row, in 32 bits each."""
+    one, half, width = np.uint64(1), np.uint64(32), np.uint64(n_words)
+    size, n_rows = np.uint64(0), np.uint64(fresh.size - 1)
+    for row in range(n_rows):
+        code, differs = np.uint64(0), row == 0
+        above = np.uint64(0) if differs else width
+        for place in range(row * width, (row + one) * width):
+            differs |= cells[place] != cells[place - above]
+            mixed = (code ^ cells[place]) * np.uint64(0x9E3779B97F4A7C15)
+            mixed = (mixed ^ (mixed >> half)) * np.uint64(0xBF58476D1CE4E5B9)
+            code = mixed if cells[place] else code  # the padding differs between calls
+        fresh[size] = (code >> half << half) | row
+        size += np.uint64(differs)
+    fresh[size] = n_rows
+    return int(np.int64(size))
+
+
+@kernel
+def _number(
+    cells: _Words,
+    n_words: int,
+    fresh: _Words,
+    slots: _Words,
+    known: _Words,
+    known_words: int,
+    count: int,
+    codes: Actions,
 ) -> int:
     """A slot holds a cell's hash, then its number plus one, in 32 bits each."""
     one, half, low = np.uint64(1), np.uint64(32), np.uint64(0xFFFFFFFF)
-    mask, (size, width) = np.uint64(slots.size - 1), cells.shape
-    for row in range(size):
-        code = np.uint64(0)
-        for word in range(width):
-            if cells[row, word]:  # padding must not count, as it differs between calls
-                code = (code ^ cells[row, word]) * np.uint64(0x9E3779B97F4A7C15)
-                code = (code ^ (code >> half)) * np.uint64(0xBF58476D1CE4E5B9)
-        hashes[row] = code >> half
-    for row in range(size):
-        if row + 24 < size:
-            prefetch(slots, hashes[row + 24] & mask)
-            prefetch(known, np.int64(slots[hashes[row + 12] & mask] & low) * known.shape[1] - 1)
-        repeats = row > 0 and hashes[row] == hashes[row - 1]
-        for word in range(width if repeats else 0):
-            repeats &= cells[row, word] == cells[row - 1, word]
-        if repeats:
-            codes[row] = codes[row - 1]
-            continue
-        slot, found = hashes[row] & mask, False
+    mask, width, stride = np.uint64(slots.size - 1), np.uint64(n_words), np.uint64(known_words)
+    last = np.uint64(fresh.size - 1)
+    for index in range(last):
+        prefetch(slots, (fresh[min(index + _FAR, last)] >> half) & mask)
+        soon = slots[(fresh[min(index + _NEAR, last)] >> half) & mask] & low
+        prefetch(known, np.int64((soon - one) * stride))
+        code, row = fresh[index] >> half, fresh[index] & low
+        slot, number, found = code & mask, np.uint64(0), False
         while slots[slot] and not found:
-            if slots[slot] >> half == hashes[row]:
+            if slots[slot] >> half == code:
                 number = (slots[slot] & low) - one
-                found = width == known.shape[1] or known[number, width] == 0
+                found = width == stride or known[number * stride + width] == 0
                 for word in range(width):
-                    found &= known[number, word] == cells[row, word]
-                codes[row] = number
+                    found &= known[number * stride + word] == cells[row * width + word]
             slot = slot if found else (slot + one) & mask
         if not found:
-            for word in range(width):
-                known[count, word] = cells[row, word]
-            codes[row] = count
+            number = np.uint64(count)
             count += 1
-            slots[slot] = (hashes[row] << half) | np.uint64(count)
+            slots[slot] = (code << half) | (number + one)
+            for word in range(width):
+                known[number * stride + word] = cells[row * width + word]
+        for same in range(row, fresh[index + one] & low):
+            codes[same] = number
     return count
