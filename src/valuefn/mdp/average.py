@@ -13,7 +13,7 @@ from valuefn.core.rounding import UNIT
 from valuefn.core.run import Run
 from valuefn.mdp.bellman import StoredOperator
 from valuefn.mdp.build.names import Names
-from valuefn.mdp.certificate import Certificate, Prover, typical_size
+from valuefn.mdp.certificate import RELATIVE_TOLERANCE, Certificate, Prover, typical_size
 from valuefn.mdp.driver import Answer, Method, iterate
 from valuefn.mdp.graph.components import closed_components
 from valuefn.mdp.methods.auto import auto
@@ -106,7 +106,11 @@ def find_average(
     averaging = _Averaging(operator, method(operator, run), complain)
     answer = iterate(operator, _GainProver(), averaging, initial, run)
     if answer.converged and not operator.stage.at_rest.any():
-        answer.values[:] -= _long_run_mean(operator, answer.values, run.side_job(max_iter=30))
+        side_job = run.side_job(max_iter=30)
+        side_job.tol = run.tol or RELATIVE_TOLERANCE * typical_size(
+            answer.values - answer.values[0]
+        )
+        answer.values[:] -= _long_run_mean(operator, answer.values, side_job)
     return answer
 
 
@@ -116,7 +120,6 @@ def _long_run_mean(solved: StoredOperator, values: Floats, run: Run) -> float:
     first = np.arange(choice.size + 1, dtype=np.uint32)
     stage = Stage(Pairs(pairs.rows, first, pairs.actions[choice], pairs.row[choice]), values)
     operator = StoredOperator(stage, 1.0, run.threads)
-    run.tol = 1e-9 * float(np.abs(values).max())
     return iterate(
         operator, _GainProver(), _Averaging(operator, auto(operator, run), None), None, run
     ).gain

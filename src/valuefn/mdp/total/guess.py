@@ -18,15 +18,21 @@ LARGEST_SETTLED, _MOST_SWEEPS = 200, 400
 
 
 def settle_components(
-    stage: Stage, components: Components, values: Floats, enough: float, run: Run
+    stage: Stage,
+    components: Components,
+    values: Floats,
+    enough: float,
+    run: Run,
+    least_reward: float = -math.inf,
 ) -> None:
     """Sweep each component in place until it changes by less than ``enough``, or by rounding.
 
     NaN stands for a value that is not known yet. It counts as being as good as the state that
-    looks at it, so that one sweep outwards from the end gives a fair guess.
+    looks at it, so that one sweep outwards from the end gives a fair guess. Pairs that earn
+    less than ``least_reward`` are passed over.
     """
     pairs, starts, most = stage.pairs, components.starts, _MOST_SWEEPS
-    model = pairs.first, pairs.row, *pairs.rows, stage.rewards
+    model = pairs.first, pairs.row, *pairs.rows, stage.rewards, least_reward
     for low, high in split(starts.size - 1, 20 * pairs.n_transitions, 1, starts):
         if not run.out_of_time():
             most = _settle(low, high, starts, components.order, *model, enough, most, values)
@@ -44,6 +50,7 @@ def _settle(
     targets: Indices,
     probabilities: Floats,
     rewards: Floats,
+    least_reward: float,
     enough: float,
     most: int,
     values: Floats,
@@ -71,6 +78,8 @@ def _settle(
                 state, best = order[place], -math.inf
                 for pair in range(first[state], first[state + one]):
                     row, total = pair_rows[pair], rewards[pair]
+                    if total < least_reward:
+                        continue
                     leaving = 1.0 if starts[row] == starts[row + one] else 0.0
                     for entry in range(starts[row], starts[row + one]):
                         value = values[targets[entry]]

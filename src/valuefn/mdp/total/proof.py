@@ -20,7 +20,7 @@ from valuefn.core.arrays import Floats
 from valuefn.core.rounding import UNIT
 from valuefn.core.run import Run
 from valuefn.mdp.bellman import StoredOperator, pair_worths
-from valuefn.mdp.certificate import Certificate, Prover
+from valuefn.mdp.certificate import RELATIVE_TOLERANCE, Certificate, Prover
 from valuefn.mdp.graph.components import Components, staying_within, strong_components
 from valuefn.mdp.methods.auto import auto
 from valuefn.mdp.operator import Change, Position
@@ -50,7 +50,10 @@ class TotalProver(Prover):
         if residual < self._least_step / 2:
             # Then the values count the steps themselves: scaling them a little gives both bounds.
             self._by_scaling = _certificate(change, 1 + 2.01 * size / self._least_step)
-            if self._by_scaling.duration < 30 * self._duration:
+            # A few more digits cost less than the general proof, unless rounding bars them.
+            tolerance = self._run.tol or RELATIVE_TOLERANCE * size / 8
+            is_in_reach = self._by_scaling.rounding < tolerance / 4
+            if self._by_scaling.duration < (1e4 if is_in_reach else 30) * self._duration:
                 return self._by_scaling
         return _certificate(change, self._duration)._replace(is_proof=not residual)
 
@@ -140,7 +143,8 @@ class TotalProver(Prover):
             np.empty(pairs.n_states),
             auto(operator, run),
         )
-        settle_components(operator.stage, components, values, 0.1, run)
+        settle_components(operator.stage, components, values, 0.1, run, least_reward=-1e4)
+        values[np.isnan(values)] = 0.0
         while run.iterations < _MOST_ITERATIONS and not run.out_of_time():
             run.iterations += 1
             change = operator.backup(values, image)
