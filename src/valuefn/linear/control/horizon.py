@@ -29,7 +29,7 @@ from valuefn.linear.control.riccati_step import (
 from valuefn.linear.matrices.factors import (
     BEARABLE,
     EPSILON,
-    cancellation,
+    cancels,
     factor_covariance,
     repeats,
     settling_tolerance,
@@ -48,7 +48,7 @@ def _sweep(
     first: int,
     last: int,
     rooted_from: int,
-    bearable: float,
+    checking: bool,
     tolerance: float,
     discount: float,
     A: Floats,
@@ -72,6 +72,7 @@ def _sweep(
     spare = scratch(work, _SPARE, n, n)
     costs_vary = len(Q) + len(R) + len(cross) > 3
     constant, settled = not costs_vary and len(A) + len(B) == 2, False
+    limit = BEARABLE / max(discount, EPSILON)
     if last == horizon:
         copy(at(costs_to_go, last), at(final, 0))
     if rooted_from < last == horizon and factor_covariance(root, at(costs_to_go, last), spare) < 0:
@@ -98,9 +99,12 @@ def _sweep(
         else:
             expand_state(work, now, a, q, later, discount)
             expand_action(work, a, b, r, at(cross, t), later, discount)
-            loss = cancellation(curvature(work, n, m), b, later)
             least = minimise(work, now, gain)
-            if discount * max(loss / least, cancellation(now, a, later)) > bearable:
+            if checking and (
+                not least > 0.0
+                or cancels(curvature(work, n, m), b, later, limit, True)
+                or cancels(now, a, later, limit, False)
+            ):
                 return _IMPRECISE, t
             if not least > m * EPSILON:
                 return _NO_MINIMUM, t
@@ -144,10 +148,10 @@ def sweep_back(
     drift = NO_STACK if model._drift is None else model._drift
     noise = noise if "process_noise" in model._system._given else NO_STACK
     stride, tolerance = 1 + WORK_PER_CALL // (3 * (n + m + 6) ** 3), settling_tolerance(horizon)
-    last, rooted_from, bearable = horizon, horizon, BEARABLE
+    last, rooted_from, checking = horizon, horizon, True
     while last:
         outcome, t = _sweep(
-            last - stride if last > stride else 0, last, rooted_from, bearable, tolerance,
+            last - stride if last > stride else 0, last, rooted_from, checking, tolerance,
             model._discount, A, B, Q, R, cross, final, drift, noise,
             costs_to_go, gains, slopes, actions, levels, space,
         )  # fmt: skip
@@ -158,7 +162,7 @@ def sweep_back(
         elif outcome == _IMPRECISE:
             last, rooted_from = horizon, horizon - 4 * (horizon - t) - n
         elif outcome == _INDEFINITE_COST:  # it has no square root
-            last, rooted_from, bearable = horizon, horizon, math.inf
+            last, rooted_from, checking = horizon, horizon, False
         else:
             raise ModelError(_explain(outcome, t, model, costs_to_go[t + 1]))
     return gains, actions, costs_to_go, slopes, levels, rooted_from < horizon

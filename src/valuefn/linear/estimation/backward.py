@@ -80,8 +80,8 @@ def _pull_curvature(work: Matrix, N: Matrix, A: Matrix) -> None:
     symmetric_product(curvature, transposed(A), scratch(work, _FIRST, n, n))
     pulled, spread = scratch(work, _FIRST, k, n), scratch(work, _SECOND, k, n)
     multiply(pulled, transposed(gain), curvature)
-    upper_add(precision, precision, 0.0, inverse, whitener)
-    symmetric_add(precision, precision, 1.0, pulled, gain)
+    multiply(precision, inverse, whitener)
+    multiply_add(precision, precision, 1.0, pulled, gain)
     multiply(spread, precision, sensors)
     accumulate(spread, -1.0, pulled)
     upper_add(N, curvature, 1.0, transposed(sensors), spread)
@@ -229,12 +229,13 @@ def backward(
             same = same and complete and t + 1 != rooted_until and is_equal(kept, predicted)
             settled &= same
             if not same:
-                copy(predicted, kept)
+                if constant:
+                    copy(predicted, kept)
                 load_sensors(work, at(C, t), at(V, t), observed, rooted)
                 if rooted:
-                    update_root(work, filtered, predicted, at(C, t), at(V, t), independence, n)
+                    update_root(work, filtered, kept, at(C, t), at(V, t), independence, n)
                 else:
-                    update_covariance(work, filtered, predicted, independence)
+                    update_covariance(work, filtered, kept, independence, True)
                 if rotating and not final:
                     load_dynamics(work, at(A, t))
                     load_noise(work, at(W, t))

@@ -99,7 +99,7 @@ def forward(
                     update_root(work, filtered, predicted, at(C, t), at(V, t), independence, 0)
                     if slots and not keep_predicted:
                         symmetric_product(square, transposed(filtered), filtered)
-                elif not update_covariance(work, filtered, predicted, independence):
+                elif not update_covariance(work, filtered, predicted, independence, False):
                     return IMPRECISE, t
                 loaded = note(work, COUNT) == p
 

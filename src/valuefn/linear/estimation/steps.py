@@ -17,7 +17,7 @@ from valuefn.core.jit import helper, routine
 from valuefn.linear.matrices.factors import (
     BEARABLE,
     EPSILON,
-    cancellation,
+    cancels,
     cholesky,
     factor_covariance,
     invert_triangle,
@@ -129,23 +129,27 @@ def _note_peak(work: Matrix, inverse: Matrix) -> None:
 
 
 @routine
-def update_covariance(work: Matrix, out: Matrix, P: Matrix, independence: float) -> bool:
-    """Returns False where this plain form would lose too many digits."""
+def update_covariance(work: Matrix, out: Matrix, P: Matrix, independence: float, again: bool) -> bool:
+    """Returns False where this plain form would lose too many digits.
+
+    With ``again``, it is known not to, and the likelihood is not wanted.
+    """
     n, k = P.rows, int(note(work, COUNT))
     sensors_t, noise = scratch(work, _SENSORS_T, n, k), scratch(work, _SENSOR_NOISE, k, k)
-    if k and not cancellation(noise, sensors_t, P) <= BEARABLE * independence:
+    if not again and cancels(noise, sensors_t, P, BEARABLE * independence, False):
         return False
     wide, whitened = scratch(work, _WIDE, k, n + 2 * k), whitened_sensors(work, n, k)
     whitener, inverse = block(wide, 0, k + n, k, k), scratch(work, INVERSE, k, k)
     multiply(whitened, scratch(work, SENSORS, k, n), P)
     upper_add(block(wide, 0, 0, k, k), noise, 1.0, whitened, sensors_t)
     set_diagonal(whitener, 1.0)
-    if not cholesky(wide) > 0.0:
+    if not cholesky(wide) > 1 / BEARABLE:
         return False
     symmetric_add(out, P, -1.0, transposed(whitened), whitened)
     transpose(inverse, whitener)
     work[NOTES, _MIXED] = 0.0
-    _note_peak(work, inverse)
+    if not again:
+        _note_peak(work, inverse)
     return True
 
 
@@ -341,7 +345,7 @@ def predict_covariance(work: Matrix, out: Matrix, P: Matrix, A: Matrix, W: Matri
     dynamics_t, moved = scratch(work, DYNAMICS_T, n, n), scratch(work, _SPARE, n, n)
     multiply(moved, P, dynamics_t)
     symmetric_add(out, W, 1.0, A, moved)
-    return cancellation(out, dynamics_t, P) <= BEARABLE
+    return not cancels(out, dynamics_t, P, BEARABLE, False)
 
 
 @routine
@@ -363,4 +367,7 @@ def predict_means(work: Matrix, means: Matrix, offset: Matrix, actions: Matrix) 
     count, n = means.rows, means.columns
     moved = scratch(work, _SPARE, count, n)
     multiply_add(moved, repeated(offset, count), 1.0, means, scratch(work, DYNAMICS_T, n, n))
-    multiply_add(means, moved, 1.0, actions, scratch(work, _INPUTS_T, actions.columns, n))
+    if actions.columns:
+        multiply_add(means, moved, 1.0, actions, scratch(work, _INPUTS_T, actions.columns, n))
+    else:
+        copy(means, moved)

@@ -12,7 +12,9 @@ from valuefn.core.jit import routine
 from valuefn.linear.matrices.lanes import (
     LANES,
     copy,
-    lane,
+    all_within,
+    load_diagonal,
+    magnitude,
     load,
     scale,
     set_diagonal,
@@ -28,7 +30,7 @@ from valuefn.linear.matrices.views import Matrix, block, transposed
 EPSILON = 2.0**-52
 #: Asymmetry, or a negative direction, of this relative size is taken for rounding.
 SLACK = 1e-8
-#: The most `cancellation` that is borne before a recursion turns to square roots.
+#: The most cancellation that is borne before a recursion turns to square roots.
 BEARABLE = 1e6
 _NEGLIGIBLE = 1e-300  # near underflow, where no digits are left to keep
 
@@ -204,22 +206,20 @@ def relative_size(change: Matrix, scales: Matrix) -> float:
 
 
 @routine
-def cancellation(result: Matrix, outer: Matrix, middle: Matrix) -> float:
-    """How far the terms of ``outer.T @ middle @ outer`` exceed the diagonal of ``result``.
+def cancels(result: Matrix, outer: Matrix, middle: Matrix, limit: float, rooted: bool) -> bool:
+    """Whether terms of ``outer.T @ middle @ outer`` pass ``limit`` times ``result``'s diagonal.
 
-    Rounding in ``middle`` is magnified about that many times in ``result``.
+    Rounding in ``middle`` is then magnified that much. A ``rooted`` result is a factor.
     """
-    worst = 1.0
+    kept = True
     for j in range(0, outer.columns, LANES):
-        terms = splat(0.0)
+        terms, bounds = splat(0.0), load_diagonal(result, j)
         for k in range(outer.rows):
             entries = load(outer, k, j)
             terms = times_plus(times(splat(abs(middle[k, k])), entries), entries, terms)
-        for i in range(j, min(j + LANES, outer.columns)):
-            size, kept = lane(terms, i - j), abs(result[i, i])
-            if not size <= worst * kept + _NEGLIGIBLE:
-                worst = size / kept if size < math.inf and kept > 0.0 else math.inf
-    return worst
+        bounds = times(bounds, bounds) if rooted else magnitude(bounds)
+        kept &= all_within(terms, times_plus(splat(limit), bounds, splat(_NEGLIGIBLE)))
+    return not kept
 
 
 @routine

@@ -126,9 +126,35 @@ def splat(value: float) -> Lanes:
     """``value`` in every lane."""
 
 
-@instructions(lambda context, builder, value, index: builder.extract_element(value, index))
-def lane(value: Lanes, index: int) -> float:
-    """One entry of a register."""
+def _load_diagonal(context: Any, builder: Any, square: Any, j: Any) -> Any:
+    left = builder.sub(fields(builder, square).rows, j)
+    count = builder.select(builder.icmp_signed("<", left, left.type(LANES)), left, left.type(LANES))
+    entries = cgutils.alloca_once_value(builder, ZEROS)
+    with emit_loop(builder, count) as lane:
+        place = builder.add(j, lane)
+        found = emit_splat(builder, builder.load(address(context, builder, square, place, place)))
+        builder.store(builder.select(emit_mask(builder, lane), builder.load(entries), found), entries)
+    return builder.select(emit_mask(builder, count), builder.load(entries), ZEROS)
+
+
+@instructions(_load_diagonal)
+def load_diagonal(square: Matrix, j: int) -> Lanes:
+    """The diagonal from entry ``j`` on, with zeros past its end."""
+
+
+@instructions(lambda context, builder, a: emit_call(builder, "llvm.fabs.{}", REGISTER, a))
+def magnitude(a: Lanes) -> Lanes:
+    """``abs(a)``"""
+
+
+def _all_within(context: Any, builder: Any, a: Any, b: Any) -> Any:
+    bits = builder.bitcast(builder.fcmp_ordered("<=", a, b), ir.IntType(LANES))
+    return builder.icmp_signed("==", bits, bits.type(-1))
+
+
+@instructions(_all_within)
+def all_within(a: Lanes, b: Lanes) -> bool:
+    """``all(a <= b)``"""
 
 
 @instructions(lambda context, builder, a, b: builder.fadd(a, b))
@@ -221,8 +247,8 @@ def transpose(out: Matrix, source: Matrix) -> None:
     if out.rows <= _HALF and out.columns <= _HALF:
         _flip_small(out, source, False)
         return
-    for i in range(0, out.rows, LANES):
-        for j in range(0, out.columns, LANES):
+    for j in range(0, out.columns, LANES):
+        for i in range(0, out.rows, LANES):
             height, width = out.rows - i, out.columns - j
             _flip_corner(block(out, i, j, height, width), block(source, j, i, width, height), False)
 

@@ -42,7 +42,7 @@ _HEIGHTS = (8, 4, 2, 1) if LANES == 8 else (4, 2, 1)  # AVX-512 has twice the re
 _STRIP = _WIDEST * LANES
 # From this many multiplications BLAS wins, by its packing and its threads, or by not masking.
 _BLAS_FROM = 320**3 if LANES > 2 else 12**3
-_INLINE_UP_TO = 32  # entries of the left factor, for which a call costs more than tiles save
+_INLINE_DEPTH = 4  # up to which a call costs more than the product
 _int = cgutils.intp_t
 
 binding.add_symbol(
@@ -50,30 +50,23 @@ binding.add_symbol(
 )
 
 
-def _emit_stream(builder: Any, i: Any, j: Any, out: Fields, left: Fields, right: Fields) -> Any:
-    """Where this tile's share of the next step's factor starts, and its floats for each term."""
+def _emit_stream(builder: Any, rows_done: Any, left: Fields, right: Fields) -> tuple[Any, Any]:
+    """Where a tile's share of the next step's factor starts, and its floats for each term."""
     of_right = builder.icmp_signed("!=", right.ahead, _int(0))
     ahead = builder.select(of_right, right.ahead, left.ahead)
     start = builder.gep(builder.select(of_right, right.data, left.data), [ahead])
-    varies = builder.icmp_signed("!=", ahead, _int(0))
-    long = builder.icmp_signed(">", out.rows, _int(128))
-    pace = builder.select(varies, builder.select(long, _int(2), _int(8)), _int(0))
-    rows_done = builder.add(builder.mul(builder.udiv(j, _int(_STRIP)), out.rows), i)
-    terms_done = builder.mul(builder.udiv(rows_done, _int(_HEIGHTS[0])), left.columns)
-    offset, size = (
-        builder.mul(terms_done, pace),
-        builder.mul(
-            ahead, builder.select(builder.icmp_signed("<", ahead, _int(0)), _int(-1), _int(1))
-        ),
-    )
+    size = builder.select(builder.icmp_signed("<", ahead, _int(0)), builder.neg(ahead), ahead)
+    # A large product has the time to fetch more slowly than a cache line for each term.
+    pace = builder.select(builder.icmp_signed(">", left.columns, _int(128)), _int(2), _int(8))
+    tiles_done = builder.udiv(rows_done, _int(_HEIGHTS[0]))
+    offset = builder.mul(builder.mul(tiles_done, left.columns), pace)
     inside = builder.icmp_signed("<", offset, size)
-    return builder.gep(start, [builder.select(inside, offset, _int(0))]), builder.select(
-        inside, pace, _int(0)
-    )
+    offset, pace = (builder.select(inside, value, _int(0)) for value in (offset, pace))
+    return builder.gep(start, [offset]), pace
 
 
 def _emit_tile(builder: Any, height: int, width: int, i: Any, j: Any, operands: Any) -> None:
-    out, base, sign, left, right = operands
+    out, base, sign, left, right, rows_done = operands
     last = emit_mask(builder, builder.sub(builder.sub(out.columns, j), _int((width - 1) * LANES)))
     masks = [*[None] * (width - 1), last]
     rows = [builder.add(i, _int(row)) for row in range(height)]
@@ -90,7 +83,7 @@ def _emit_tile(builder: Any, height: int, width: int, i: Any, j: Any, operands: 
         builder.store(emit_fma(builder, a, b, builder.load(sums[cell])), sums[cell])
 
     if is_full:
-        stream, pace = _emit_stream(builder, i, j, out, left, right)
+        stream, pace = _emit_stream(builder, builder.add(rows_done, i), left, right)
         with builder.if_then(builder.icmp_signed("!=", base.ahead, _int(0))):
             for row, part in cells:
                 emit_prefetch(builder, place(base, rows[row], part)[0], base.ahead)
@@ -111,7 +104,7 @@ def _emit_tile(builder: Any, height: int, width: int, i: Any, j: Any, operands: 
         emit_store(builder, builder.load(sums[row, part]), *place(out, rows[row], part))
 
 
-def _emit_strip(context: Any, builder: Any, j: Any, stop: Any, sign: Any, *views: Any) -> None:
+def _emit_strip(context: Any, builder: Any, j: Any, stop: Any, rows_done: Any, sign: Any, *views: Any) -> None:
     out, base, left, right = (fields(builder, view) for view in views)
     remaining = builder.sub(out.columns, j)
     done = builder.append_basic_block()
@@ -122,7 +115,7 @@ def _emit_strip(context: Any, builder: Any, j: Any, stop: Any, sign: Any, *views
             for height in _HEIGHTS:
                 end = builder.and_(stop, _int(-height))
                 with cgutils.for_range_slice(builder, start, end, _int(height)) as (i, _):
-                    _emit_tile(builder, height, width, i, j, (out, base, sign, left, right))
+                    _emit_tile(builder, height, width, i, j, (out, base, sign, left, right, rows_done))
                 start = end
             builder.branch(done)
     builder.branch(done)
@@ -131,20 +124,35 @@ def _emit_strip(context: Any, builder: Any, j: Any, stop: Any, sign: Any, *views
 
 @instructions(_emit_strip)
 def _strip(
-    j: int, stop: int, sign: float, out: Matrix, base: Matrix, left: Operand, right: Matrix
+    j: int, stop: int, rows_done: int, sign: float, out: Matrix, base: Matrix, left: Operand, right: Matrix
 ) -> None:
     """Compute the rows before ``stop`` of the `_STRIP` columns from ``j`` on."""
 
 
 def _emit_narrow(context: Any, builder: Any, sign: Any, *views: Any) -> None:
     out, base, left, right = (fields(builder, view) for view in views)
+    mask, terms = emit_mask(builder, out.columns), []
+    for k in map(_int, range(_INLINE_DEPTH)):  # a term past the depth is the first, times zeros
+        used = builder.icmp_signed("<", k, left.columns)
+        across = builder.gep(right.data, [builder.mul(k, right.stride)])
+        column = builder.gep(left.data, [builder.select(used, builder.mul(k, left.step), _int(0))])
+        terms.append((column, emit_load(builder, across, builder.select(used, mask, mask.type(None)))))
     with emit_loop(builder, out.rows) as i:
-        _emit_tile(builder, 1, 1, i, _int(0), (out, base, sign, left, right))
+        halves = [ZEROS, ZEROS]  # two short chains of additions finish sooner than a long one
+        for k, (column, across) in enumerate(terms):
+            entry = builder.load(builder.gep(column, [builder.mul(i, left.stride)]))
+            halves[k % 2] = emit_fma(builder, emit_splat(builder, entry), across, halves[k % 2])
+        bare = builder.fcmp_ordered("==", sign, sign.type(0))
+        start = builder.gep(base.data, [builder.mul(i, base.stride)])
+        product = builder.fadd(*halves)
+        added = emit_fma(builder, emit_splat(builder, sign), product, emit_load(builder, start, mask))
+        target = builder.gep(out.data, [builder.mul(i, out.stride)])
+        emit_store(builder, builder.select(bare, product, added), target, mask)
 
 
 @instructions(_emit_narrow)
 def _narrow(sign: float, out: Matrix, base: Matrix, left: Operand, right: Matrix) -> None:
-    """Compute a result that is one register wide, a row at a time."""
+    """Compute a result that is one register wide, with the right factor held in registers."""
 
 
 def _emit_dgemm(context: Any, builder: Any, sign: Any, keep: Any, *views: Any) -> None:
@@ -176,9 +184,11 @@ def _wide(
     out: Matrix, base: Matrix, sign: float, left: Operand, right: Matrix, upper: bool
 ) -> None:
     if out.rows * out.columns * right.rows < _BLAS_FROM or left.stride == 0:
+        rows_done = 0
         for j in range(0, out.columns, _STRIP):
             stop = j + _STRIP if upper and j + _STRIP < out.rows else out.rows
-            _strip(j, stop, sign, out, base, left, right)
+            _strip(j, stop, rows_done, sign, out, base, left, right)
+            rows_done += stop
     elif sign == 0.0:
         _dgemm(1.0, 0.0, out, left, right)
     else:
@@ -194,7 +204,7 @@ def _product(
     check_shape(out, left.rows, right.columns)
     check_shape(base, out.rows, out.columns)
     check_shape(right, left.columns, out.columns)
-    if out.columns <= LANES and out.rows * right.rows <= _INLINE_UP_TO:
+    if out.columns <= LANES and 0 < right.rows <= _INLINE_DEPTH:
         _narrow(sign, out, base, left, right)
     else:
         _wide(out, base, sign, left, right, upper)
