@@ -28,6 +28,22 @@ def random_system(rng, n, m, p, steps=None, radius=0.9):
     )
 
 
+def random_model(rng, n, m, horizon=None, varying=False, kind=vf.LQR, discount=1.0):
+    steps = horizon if varying else None
+    joint = covariance(rng, n + m, steps)
+    return kind(
+        random_system(rng, n, m, 2, steps),
+        state_cost=joint[..., :n, :n],
+        action_cost=joint[..., n:, n:],
+        cross_cost=joint[..., :n, n:],
+        final_cost=covariance(rng, n) if horizon else None,
+        horizon=horizon,
+        discount=discount,
+        target=rng.normal(size=(horizon + 1, n) if varying else n),
+        target_action=rng.normal(size=(horizon, m) if varying else m),
+    )
+
+
 def in_units(system, x, u, y):
     """The same system, with each state, action and sensor multiplied by its own number."""
     return vf.LinearSystem(

@@ -141,6 +141,32 @@ def test_nearly_parallel_sensors_keep_their_digits(seed):
     check_all(system, (C @ rng.normal(size=3))[None], number=exact, tolerance=1e-8)
 
 
+@pytest.mark.parametrize("gaps", [0.0, 0.3, 0.98])
+@pytest.mark.parametrize("varying", [False, True])
+def test_many_sensors_of_few_states_are_collapsed_without_loss(gaps, varying):
+    rng = np.random.default_rng(0)
+    system = random_system(rng, 2, 1, 40, 7 if varying else None)
+    system = system.replace(observation_noise=system.observation_noise * np.eye(40))
+    observations, actions = logs(rng, system, 7, gaps)
+    alone, _ = check_all(system, observations, actions)
+    batch = vf.kalman_smoother(system, [2 * observations, observations], actions)
+    assert_allclose(batch.log_likelihood[1], alone.log_likelihood)
+
+
+@both
+@pytest.mark.parametrize("prior", [1.0, 1e12])
+def test_returning_to_python_at_every_chance_changes_nothing(estimate, prior, monkeypatch):
+    rng = np.random.default_rng(0)
+    system = random_system(rng, 3, 1, 2).replace(initial_cov=prior)
+    observations, actions = logs(rng, system, 300, gaps=0.01)
+    whole = estimate(system, observations, actions)
+    for work in (1, 5000):
+        monkeypatch.setattr(passes, "WORK_PER_CALL", work)
+        pieces = estimate(system, observations, actions)
+        assert_allclose(pieces.means, whole.means, atol=1e-9)
+        assert_close_covariances(pieces.covariances, whole.covariances, 1e-9)
+
+
 def test_small_cases_worked_by_hand():
     system = vf.LinearSystem(
         1, 1, 1, process_noise=1, observation_noise=1, initial_mean=1, initial_cov=2

@@ -10,28 +10,12 @@ from brute_force import (
     covariance,
     exact,
     in_units,
-    random_system,
+    random_model,
     solve,
 )
 from numpy.testing import assert_allclose
 
 import valuefn as vf
-
-
-def random_model(rng, n, m, horizon=None, varying=False, kind=vf.LQR, discount=1.0):
-    steps = horizon if varying else None
-    joint = covariance(rng, n + m, steps)
-    return kind(
-        random_system(rng, n, m, 2, steps),
-        state_cost=joint[..., :n, :n],
-        action_cost=joint[..., n:, n:],
-        cross_cost=joint[..., :n, n:],
-        final_cost=covariance(rng, n) if horizon else None,
-        horizon=horizon,
-        discount=discount,
-        target=rng.normal(size=(horizon + 1, n) if varying else n),
-        target_action=rng.normal(size=(horizon, m) if varying else m),
-    )
 
 
 def quiet(model):
@@ -210,6 +194,7 @@ def test_units_do_not_matter(kind, horizon):
         (1, 1, 0, 1, {}, "marginal"),
         ([[1, 0.1], [0, 1]], [0, 1], [0, 1], 1, {}, "marginal"),
         (0.5, [1, 1], 1, 0, {}, "singular"),
+        (0.5, [0.1, 0.3], 1, np.outer([0.7, 2.1], [0.7, 2.1]), {}, "singular"),
         (1, 1, -1, 1, {}, "indefinite"),
         (1, 1, 1, 1, {"cross_cost": 2, "horizon": 3}, "unbounded below at step 1"),
         (1, 1, 1, -1, {"horizon": 3}, "unbounded below at step 2"),
@@ -237,6 +222,12 @@ def test_what_is_legal_is_accepted():
     assert_allclose(regulator(1, 1, 1, -0.25, final_cost=1, horizon=1).gain.ravel(), [4 / 3])
     assert_allclose(regulator(2, 0, 1, 1, discount=0.2).cost_to_go, [[5]])
     assert_allclose(regulator(2, 1, 3, 1, discount=0).cost_to_go, [[3]])
+
+
+@pytest.mark.parametrize("horizon", [None, 50])
+def test_cheap_actions_that_do_the_same_share_the_work_by_their_prices(horizon):
+    gain = regulator(2, [0.3, 0.3], 1, [1e-12, 3e-12], horizon=horizon).gain
+    assert_allclose(gain.ravel()[:2], np.array([0.75, 0.25]) * 2 / 0.3, rtol=1e-8)
 
 
 def test_options_of_the_riccati_equation():
@@ -319,7 +310,7 @@ def test_a_controller_is_evaluated_on_a_plant_that_it_was_not_designed_for():
         system=model.system.replace(A=0.7 * model.system.A, C=1.3 * model.system.C, offset=1)
     )
     value = vf.evaluate(plant, design).value
-    assert value > vf.solve(plant).value
+    assert value == vf.evaluate(plant, design.controller()).value > vf.solve(plant).value
     assert covers(vf.simulate(plant, design.controller(), 1500), value)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from valuefn.formats.saved.record import Damaged, Record
 
 #: The package of a family's classes, and the module that has their ``KINDS``.
 _FAMILIES = {
+    "linear": "valuefn.formats.saved.linear",
     "mdp": "valuefn.formats.saved.mdp",
 }
 
@@ -72,6 +74,8 @@ def read(path: str, options: Options) -> Any:
             f"{path} holds a solution, which is for its own model, so {', '.join(changes)} "
             "cannot be changed."
         )
+    for name in changes.keys() - inspect.signature(item.replace).parameters:
+        raise ModelError(f"{path} holds a {type(item).__name__}, to which {name} does not apply.")
     if options.has_criterion and len(getattr(item, "stages", ())) <= 1:
         # A criterion is given whole, as for a table: a new horizon does not keep the old discount.
         changes |= {name: getattr(options, name) for name in CRITERION if hasattr(item, name)}

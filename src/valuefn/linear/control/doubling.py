@@ -17,7 +17,13 @@ from valuefn.linear.control.riccati_step import (
     step_workspace,
     wide,
 )
-from valuefn.linear.matrices.factors import EPSILON, cholesky, relative_size, solve_in_place
+from valuefn.linear.matrices.factors import (
+    BEARABLE,
+    EPSILON,
+    cholesky,
+    relative_size,
+    solve_in_place,
+)
 from valuefn.linear.matrices.lanes import (
     LANES,
     accumulate,
@@ -43,6 +49,7 @@ _POWER, _REACH, _SYSTEM, _ROWS, _FIRST, _SECOND, _THIRD, _FOURTH, _CHANGE, _END 
 #: A closed loop counts as stable if it dies away within 2 to this power steps.
 MOST_DOUBLINGS = 48
 FINISHED, UNFINISHED, FAILED = range(3)
+SINGULAR, NOT_DEFINITE, BARELY_DEFINITE, DEFINITE = range(4)
 
 
 def doubling_workspace(n: int, m: int) -> Floats:
@@ -142,18 +149,19 @@ def _find_gain(
     P: Matrix,
     discount: float,
 ) -> int:
-    """Returns 1 where ``H`` is positive definite, 0 where it is singular, and else -1."""
+    """Returns what kind of matrix ``H`` is."""
     m, n = gain.rows, gain.columns
     expand_action(work, A, B, R, cross, P, discount)
     unused = scratch(work, _FIRST, n, n)
     copy(unused, P)
-    if minimise(work, unused, gain) > 1e-15:
-        return 1
+    least = minimise(work, unused, gain)
+    if least > EPSILON:
+        return DEFINITE if least > 1 / BEARABLE else BARELY_DEFINITE
     expand_action(work, A, B, R, cross, P, discount)
     system = block(wide(work, n, m), 0, 0, m, m + n)
     regular = solve_in_place(system, scratch(work, _ROWS, LANES, m + n))
     copy(gain, coupling(work, n, m))
-    return -1 if regular else 0
+    return NOT_DEFINITE if regular else SINGULAR
 
 
 @routine
@@ -230,13 +238,13 @@ def correct(
     """
     work, n, P, gain = view(space), len(cost), view(cost), view(gains)
     a, b, q, r, coupled = at(A, 0), at(B, 0), at(Q, 0), at(R, 0), at(cross, 0)
-    if improve and not _find_gain(work, gain, a, b, r, coupled, P, discount):
-        return math.inf, math.inf, 0
+    if improve and _find_gain(work, gain, a, b, r, coupled, P, discount) == SINGULAR:
+        return math.inf, math.inf, SINGULAR
     _residual(work, a, b, q, r, coupled, P, gain, discount)
     loop, change = scratch(work, _POWER, n, n), scratch(work, _CHANGE, n, n)
     scale(loop, math.sqrt(discount), loop)
     if not sum_series(change, loop, scratch(work, _FIRST, n, n), scratch(work, _SECOND, n, n)):
-        return math.inf, math.inf, 1
+        return math.inf, math.inf, DEFINITE
     accumulate(P, 1.0, change)
     units = scratch(work, _THIRD, 1, n)
     for i in range(n):
@@ -245,5 +253,5 @@ def correct(
     for i in range(n):
         for j in range(i, n):
             largest = larger(abs(change[i, j]) + EPSILON * abs(P[i, j]), largest)
-    kind = _find_gain(work, gain, a, b, r, coupled, P, discount) if improve else 1
+    kind = _find_gain(work, gain, a, b, r, coupled, P, discount) if improve else DEFINITE
     return relative, largest, kind

@@ -9,7 +9,7 @@ import numpy as np
 import scipy.linalg
 
 from valuefn.core.arrays import Floats
-from valuefn.linear.stacks import independence
+from valuefn.linear.stacks import factors_of, independence
 
 
 class Equation(NamedTuple):
@@ -27,6 +27,26 @@ class Equation(NamedTuple):
 
     def is_convex(self) -> bool:
         return independence(self.joint_cost()[None]) >= 0
+
+
+def is_singular(equation: Equation, P: Floats) -> bool:
+    """Whether ``R + g B'PB`` is singular but for rounding, in an equation that is balanced."""
+    discount, _, B, _, R, _ = equation
+    terms = abs(R[0]) + discount * abs(B[0].T) @ (abs(P) + 1e-8 * np.eye(len(P))) @ abs(B[0])
+    sizes = np.sqrt(terms.diagonal()) + 1e-150
+    H = (R[0] + discount * B[0].T @ P @ B[0]) / np.outer(sizes, sizes)
+    return bool(abs(np.linalg.eigvalsh(H)).min() <= 1e-14)
+
+
+def gain_by_roots(equation: Equation, P: Floats) -> Floats | None:
+    """The best gain as a least-squares problem, which keeps an ``R`` that ``B'PB`` would swamp."""
+    discount, A, B, *_ = equation
+    if not equation.is_convex() or independence(P[None]) < 0:
+        return None
+    moved = np.sqrt(discount) * factors_of(P[None])[0] @ np.hstack([A[0], B[0]])
+    rows, n = np.vstack([moved, factors_of(equation.joint_cost()[None])[0]]), len(P)
+    basis, upper = np.linalg.qr(rows[:, n:])
+    return np.linalg.solve(upper, basis.T @ rows[:, :n]) if upper.diagonal().all() else None
 
 
 def balance(equation: Equation) -> tuple[Equation, Floats, Floats]:

@@ -125,7 +125,7 @@ class QuadraticModel:
         cross_cost: Change = KEEP,
         final_cost: Change = KEEP,
         horizon: int | Unchanged | None = KEEP,
-        discount: float | Unchanged = KEEP,
+        discount: float | Unchanged | None = KEEP,
         target: Change = KEEP,
         target_action: Change = KEEP,
     ) -> Self:
@@ -135,7 +135,7 @@ class QuadraticModel:
         return type(self)(
             self._system if system is KEEP else system,
             horizon=self._horizon if horizon is KEEP else horizon,
-            discount=self._discount if discount is KEEP else discount,
+            discount=self._discount if discount is KEEP else 1.0 if discount is None else discount,
             **changed(kept, self._given, changes),
         )
 

@@ -16,14 +16,24 @@ from valuefn.core.arrays import Floats
 from valuefn.core.errors import ConvergenceError, ModelError
 from valuefn.core.run import Run
 from valuefn.linear.control.doubling import (
+    BARELY_DEFINITE,
     FAILED,
     MOST_DOUBLINGS,
+    NOT_DEFINITE,
+    SINGULAR,
     UNFINISHED,
     correct,
     double,
     doubling_workspace,
 )
-from valuefn.linear.control.equation import Equation, balance, hidden_mode, schur_root
+from valuefn.linear.control.equation import (
+    Equation,
+    balance,
+    gain_by_roots,
+    hidden_mode,
+    is_singular,
+    schur_root,
+)
 from valuefn.linear.stacks import WORK_PER_CALL, audibly, zeros
 
 #: Newton's method stops at the first relative correction, and may stall up to the second.
@@ -73,6 +83,8 @@ def stabilising_root(
             continue
         reached = guess
         if root := refine(balanced, guess, 1e-8, space, run, method):
+            if root.converged and is_singular(balanced, root.cost_to_go):
+                raise _diagnose(balanced, root.cost_to_go, wording)
             return root._replace(
                 cost_to_go=root.cost_to_go / np.outer(units, units),
                 gain=root.gain * np.outer(action_units, 1 / units),
@@ -125,13 +137,15 @@ def refine(
             50 * n**3, lambda: correct(True, floor, *equation, guess, gain, space)
         )
         run.iterations += 1
+        if kind == BARELY_DEFINITE and (better := gain_by_roots(equation, guess)) is not None:
+            gain[:] = better
         done = change <= _EXACT or before <= change <= _ACCEPTABLE
-        if done and kind and (run.tol is None or error <= run.tol or change >= before):
+        if done and kind != SINGULAR and (run.tol is None or error <= run.tol or change >= before):
             run.report(error, 1.0)
-            return Root(guess, gain, error, kind > 0, True, method)
+            return Root(guess, gain, error, kind != NOT_DEFINITE, True, method)
         if run.at_limit():
-            return Root(guess, gain, error, kind > 0, False, method)
-        if error == math.inf or not kind:
+            return Root(guess, gain, error, kind != NOT_DEFINITE, False, method)
+        if error == math.inf or kind == SINGULAR:
             return None
         run.report(error, 0.9)
         before = change
@@ -163,9 +177,9 @@ def _diagnose(equation: Equation, reached: Floats | None, wording: Wording) -> E
             wording.unreachable.format(mode=f"{mode if mode.imag else mode.real:.6g}")
         )
     if reached is not None and np.isfinite(reached).all():
-        H = R[0] + discount * B[0].T @ reached @ B[0]
-        if np.linalg.svd(H, compute_uv=False)[-1] <= 1e-13 * abs(H).max():
+        if is_singular(equation, reached):
             return ModelError(wording.singular)
+        H = R[0] + discount * B[0].T @ reached @ B[0]
         gain = np.linalg.solve(H, cross[0] + discount * B[0].T @ reached @ A[0])
         radius = math.sqrt(discount) * abs(np.linalg.eigvals(A[0] - B[0] @ gain)).max()
         if abs(radius - 1) < 1e-4:

@@ -18,6 +18,7 @@ from valuefn.linear.control.riccati import cost_of, stabilising_root
 from valuefn.linear.control.solution import (
     Feedback,
     LinearSolution,
+    LQGController,
     LQGSolution,
     LQRSolution,
     Report,
@@ -34,8 +35,8 @@ from valuefn.linear.stacks import (
 )
 from valuefn.linear.system import LinearSystem
 
-#: A solution, a gain about the model's target, or ``(gain, feedforward)``.
-LinearPolicy: TypeAlias = LinearSolution | ArrayLike | tuple[ArrayLike, ArrayLike]
+#: A solution or its controller, a gain about the model's target, or ``(gain, feedforward)``.
+LinearPolicy: TypeAlias = LinearSolution | LQGController | ArrayLike | tuple[ArrayLike, ArrayLike]
 
 
 def solve(
@@ -179,6 +180,7 @@ def evaluate(
 ) -> LinearSolution:
     _require_auto(method)
     _refuse_options("evaluating a linear policy, which is exact", initial, run)
+    policy = policy._solution if isinstance(policy, LQGController) else policy
     loop, horizon = _as_loop(model, policy), model._horizon
     _, m, n = loop.gain.shape
     if horizon is None:

@@ -179,6 +179,7 @@ def _add_sensor_score(work: Matrix, total: Matrix, count: int) -> None:
 def backward(
     first: int,
     last: int,
+    allowance: int,
     origin: int,
     rooted_until: int,
     tolerance: float,
@@ -228,6 +229,8 @@ def backward(
             complete = is_complete(observed)
             same = same and complete and t + 1 != rooted_until and is_equal(kept, predicted)
             settled &= same
+            if not settled and (allowance := allowance - 1) < 0:
+                return DONE, t + 1
             if not same:
                 if constant:
                     copy(predicted, kept)

@@ -34,6 +34,7 @@ DONE, IMPRECISE, IMPOSSIBLE, NOT_FINITE = range(4)
 def forward(
     first: int,
     last: int,
+    allowance: int,
     origin: int,
     rooted_until: int,
     keep_predicted: bool,
@@ -57,6 +58,7 @@ def forward(
 ) -> tuple[int, int]:
     """Do the steps ``range(first, last)``. Returns an outcome and its step.
 
+    It returns early after ``allowance`` steps in which the covariance has not settled.
     ``means`` (one for each series) and ``covariances`` (one for all, or one for each) are the
     prediction of step ``first``, and become that of ``last``. Before step ``rooted_until`` the
     covariances are factors. Those that are kept have their time counted from ``origin``.
@@ -93,6 +95,8 @@ def forward(
             if slots:
                 prefetch(at(kept_covariances, group * slots + t - origin))
             if not settled:
+                if (allowance := allowance - 1) < 0:
+                    return DONE, t
                 if sensors_vary or not (complete and loaded):
                     load_sensors(work, at(C, t), at(V, t), observed, rooted)
                 if rooted:

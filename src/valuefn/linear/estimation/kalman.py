@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from valuefn.core.arrays import Floats, as_floats
 from valuefn.core.errors import ModelError
 from valuefn.core.threads import run_blocks, thread_count
+from valuefn.linear.estimation.collapse import LEAST_SURPLUS, collapse
 from valuefn.linear.estimation.passes import Task, run_pass, step_work
 from valuefn.linear.stacks import (
     FLOAT,
@@ -158,6 +159,10 @@ def _estimate(
     )
     means, likelihoods = np.empty((count, steps, n)), np.empty((count, 1))
     covariances = np.empty((groups * steps, n, n)) if keep else NO_STACK
+    lacking = None
+    if same_gaps and observed.shape[2] > 2 * n + LEAST_SURPLUS:
+        system, observed, lacking = collapse(system, observed) or (system, observed, None)
+        logs = logs._replace(observations=observed)
     try:
         if is_batch or threads is not None:
             _share_out(task, system, logs, means, likelihoods, covariances, thread_count(threads))
@@ -166,6 +171,8 @@ def _estimate(
     except ModelError:
         require_no_infinity(observed if is_batch else observed[0], "observations")
         raise
+    if lacking is not None:
+        likelihoods[:, 0] += lacking
     if not is_batch:
         return StateEstimates(means[0], covariances if keep else None, likelihoods.item())
     shaped = covariances.reshape(groups, steps, n, n) if keep else None

@@ -24,6 +24,7 @@ from valuefn.linear.system import LinearSystem
 Task = Literal["filter", "smooth", "score"]
 _NO_MATRIX: Floats = np.empty((0, 0))
 _WINDOW = 500_000  # numbers in the covariances held at once, where they are not wanted
+_TO_SETTLE = 4  # steps that a new call of a kernel takes to see a settled covariance
 
 IMPOSSIBLE_READING = (
     "is impossible under the model: a sensor with no noise disagrees with what is known exactly. "
@@ -71,17 +72,20 @@ def run_pass(
     if windowed:  # only the state at the start of each window is kept, and the rest found again
         stride = min(max(min(stride, _WINDOW // (groups * n * n)), math.isqrt(steps)), steps)
         kept = np.empty((groups * stride, n, n))
+    allowance = groups * stride
+    if groups == 1 and not windowed:  # a settled covariance is little work, so let the kernel judge
+        allowance, stride = stride + _TO_SETTLE, stride + WORK_PER_CALL // (count * each_series)
 
     def advance(first: int, mean: Floats, cov: Floats, sums: Floats) -> tuple[int, int]:
         return forward(
-            first, min(first + stride, steps), first * windowed, rooted_until, returning,
-            tolerance, independence, A, B, C, offset, W, V, observations, actions,
+            first, min(first + stride, steps), allowance, first * windowed, rooted_until,
+            returning, tolerance, independence, A, B, C, offset, W, V, observations, actions,
             mean, cov, sums, means, kept, gains, space,
         )  # fmt: skip
 
-    def retreat(first: int, slopes: Floats, curvatures: Floats) -> tuple[int, int]:
+    def retreat(first: int, last: int, slopes: Floats, curvatures: Floats) -> tuple[int, int]:
         return backward(
-            first, min(first + stride, steps), first * windowed, rooted_until,
+            first, last, allowance, first * windowed, rooted_until,
             tolerance, independence, A, C, W, V, observations,
             slopes, curvatures, means, kept, scores[0], scores[1], space,
         )  # fmt: skip
@@ -98,7 +102,7 @@ def run_pass(
             first = (t - 1) // stride * stride
             if windowed and t < steps:
                 advance(first, *starts.pop(), likelihoods.copy())
-            outcome, t = retreat(first, mean, cov)
+            outcome, t = retreat(first, t, mean, cov)
         if outcome != IMPRECISE:
             break
         rooted_until, start = 2 * t + n + 2, factors_of(initial_cov)

@@ -129,7 +129,9 @@ def _note_peak(work: Matrix, inverse: Matrix) -> None:
 
 
 @routine
-def update_covariance(work: Matrix, out: Matrix, P: Matrix, independence: float, again: bool) -> bool:
+def update_covariance(
+    work: Matrix, out: Matrix, P: Matrix, independence: float, again: bool
+) -> bool:
     """Returns False where this plain form would lose too many digits.
 
     With ``again``, it is known not to, and the likelihood is not wanted.

@@ -11,11 +11,11 @@ import math
 from valuefn.core.jit import routine
 from valuefn.linear.matrices.lanes import (
     LANES,
-    copy,
     all_within,
+    copy,
+    load,
     load_diagonal,
     magnitude,
-    load,
     scale,
     set_diagonal,
     splat,

@@ -133,7 +133,9 @@ def _load_diagonal(context: Any, builder: Any, square: Any, j: Any) -> Any:
     with emit_loop(builder, count) as lane:
         place = builder.add(j, lane)
         found = emit_splat(builder, builder.load(address(context, builder, square, place, place)))
-        builder.store(builder.select(emit_mask(builder, lane), builder.load(entries), found), entries)
+        builder.store(
+            builder.select(emit_mask(builder, lane), builder.load(entries), found), entries
+        )
     return builder.select(emit_mask(builder, count), builder.load(entries), ZEROS)
 
 

@@ -104,7 +104,9 @@ def _emit_tile(builder: Any, height: int, width: int, i: Any, j: Any, operands: 
         emit_store(builder, builder.load(sums[row, part]), *place(out, rows[row], part))
 
 
-def _emit_strip(context: Any, builder: Any, j: Any, stop: Any, rows_done: Any, sign: Any, *views: Any) -> None:
+def _emit_strip(
+    context: Any, builder: Any, j: Any, stop: Any, rows_done: Any, sign: Any, *views: Any
+) -> None:
     out, base, left, right = (fields(builder, view) for view in views)
     remaining = builder.sub(out.columns, j)
     done = builder.append_basic_block()
@@ -115,7 +117,9 @@ def _emit_strip(context: Any, builder: Any, j: Any, stop: Any, rows_done: Any, s
             for height in _HEIGHTS:
                 end = builder.and_(stop, _int(-height))
                 with cgutils.for_range_slice(builder, start, end, _int(height)) as (i, _):
-                    _emit_tile(builder, height, width, i, j, (out, base, sign, left, right, rows_done))
+                    _emit_tile(
+                        builder, height, width, i, j, (out, base, sign, left, right, rows_done)
+                    )
                 start = end
             builder.branch(done)
     builder.branch(done)
@@ -124,7 +128,14 @@ def _emit_strip(context: Any, builder: Any, j: Any, stop: Any, rows_done: Any, s
 
 @instructions(_emit_strip)
 def _strip(
-    j: int, stop: int, rows_done: int, sign: float, out: Matrix, base: Matrix, left: Operand, right: Matrix
+    j: int,
+    stop: int,
+    rows_done: int,
+    sign: float,
+    out: Matrix,
+    base: Matrix,
+    left: Operand,
+    right: Matrix,
 ) -> None:
     """Compute the rows before ``stop`` of the `_STRIP` columns from ``j`` on."""
 
@@ -136,7 +147,9 @@ def _emit_narrow(context: Any, builder: Any, sign: Any, *views: Any) -> None:
         used = builder.icmp_signed("<", k, left.columns)
         across = builder.gep(right.data, [builder.mul(k, right.stride)])
         column = builder.gep(left.data, [builder.select(used, builder.mul(k, left.step), _int(0))])
-        terms.append((column, emit_load(builder, across, builder.select(used, mask, mask.type(None)))))
+        terms.append(
+            (column, emit_load(builder, across, builder.select(used, mask, mask.type(None))))
+        )
     with emit_loop(builder, out.rows) as i:
         halves = [ZEROS, ZEROS]  # two short chains of additions finish sooner than a long one
         for k, (column, across) in enumerate(terms):
@@ -145,7 +158,9 @@ def _emit_narrow(context: Any, builder: Any, sign: Any, *views: Any) -> None:
         bare = builder.fcmp_ordered("==", sign, sign.type(0))
         start = builder.gep(base.data, [builder.mul(i, base.stride)])
         product = builder.fadd(*halves)
-        added = emit_fma(builder, emit_splat(builder, sign), product, emit_load(builder, start, mask))
+        added = emit_fma(
+            builder, emit_splat(builder, sign), product, emit_load(builder, start, mask)
+        )
         target = builder.gep(out.data, [builder.mul(i, out.stride)])
         emit_store(builder, builder.select(bare, product, added), target, mask)
 
