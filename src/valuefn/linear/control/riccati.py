@@ -85,6 +85,8 @@ def stabilising_root(
         if root := refine(balanced, guess, 1e-8, space, run, method):
             if root.converged and is_singular(balanced, root.cost_to_go):
                 raise _diagnose(balanced, root.cost_to_go, wording)
+            if root.converged and not root.is_minimum and balanced.is_convex():
+                raise ModelError(wording.singular)  # only rounding can have made it indefinite
             return root._replace(
                 cost_to_go=root.cost_to_go / np.outer(units, units),
                 gain=root.gain * np.outer(action_units, 1 / units),
