@@ -78,7 +78,7 @@ class LinearSystem:
         LinearSystem: 2 states, 1 action, 1 sensor
     """
 
-    __slots__ = ("_given", "_independence", "_stacks")
+    __slots__ = ("_given", "_independence", "_stacks", "_steps")
 
     def __init__(
         self,
@@ -120,6 +120,7 @@ class LinearSystem:
             cov, _ = as_covariances(initial_cov, "initial_cov", n, why)
             require_constant(cov, "initial_cov", f"it must have shape ({n}, {n})")
         self._stacks = Stacks(a, b, c, shift, w, v, mean, cov)
+        self._steps = max(len(a), len(b), len(c), len(shift), len(w), len(v))
         given = (A, B, C, offset, process_noise, observation_noise, initial_mean, initial_cov)
         self._given = names_given(Stacks._fields, given)
 
@@ -128,6 +129,7 @@ class LinearSystem:
         """Wrap stacks that need no checks, and that have no sensors."""
         system = cls.__new__(cls)
         system._stacks, system._given, system._independence = stacks, given, 0.0
+        system._steps = 1
         return system
 
     @classmethod
@@ -262,8 +264,7 @@ class LinearSystem:
             require_constant(getattr(self._stacks, name), name, reason)
 
     def __repr__(self) -> str:
-        steps = max(map(len, self._stacks))
-        varying = f", varying over {steps:,} steps" if steps > 1 else ""
+        varying = f", varying over {self._steps:,} steps" if self._steps > 1 else ""
         return f"LinearSystem: {self._sizes()}{varying}"
 
     def _sizes(self) -> str:

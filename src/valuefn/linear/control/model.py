@@ -102,7 +102,7 @@ class QuadraticModel:
 
     def _check_time_axes(self) -> None:
         horizon, system = self._horizon, self._system
-        if max(map(len, system._stacks + self._costs)) == 1:
+        if system._steps == 1 == max(map(len, self._costs)):
             return
         if horizon is None:
             reason = "there is no horizon. Give horizon="

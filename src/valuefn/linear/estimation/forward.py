@@ -92,11 +92,13 @@ def forward(
             if not constant:
                 for stack in (A, C, W, V):
                     prefetch(at(stack, t))
-            if slots:
-                prefetch(at(kept_covariances, group * slots + t - origin))
+            kept_cov = at(kept_covariances, group * slots + t - origin) if slots else square
+            prefetch(kept_cov)
+            in_place = not (settled or rooted or keep_predicted)
             if not settled:
                 if (allowance := allowance - 1) < 0:
                     return DONE, t
+                filtered = kept_cov if in_place else scratch(work, FILTERED, n, n)
                 if sensors_vary or not (complete and loaded):
                     load_sensors(work, at(C, t), at(V, t), observed, rooted)
                 if rooted:
@@ -114,9 +116,8 @@ def forward(
                 return IMPOSSIBLE, t
             if not keep_predicted:
                 copy(kept, mean)
-            if slots:
-                shown = predicted if keep_predicted else square if rooted else filtered
-                copy(at(kept_covariances, group * slots + t - origin), shown)
+            if slots and not in_place:
+                copy(kept_cov, predicted if keep_predicted else square if rooted else filtered)
             if len(kept_gains):
                 keep_gain(work, at(kept_gains, t))
             if t + 1 == steps:

@@ -124,7 +124,8 @@ def check_logs(system: LinearSystem, observations: ArrayLike, actions: ArrayLike
     count, steps, _ = observed.shape
     if not observed.size:
         raise ModelError(f"observations is empty: its shape is {np.shape(observations)}.")
-    system._check_steps(steps - 1, steps, "one for each observation, or for each move between two")
+    if system._steps > 1:
+        system._check_steps(steps - 1, steps, f"there are {steps} observations")
     acted = _NO_ACTIONS
     if actions is not None:
         if m == 0:

@@ -174,7 +174,7 @@ class KalmanFilter:
         self._space = filter_workspace(n, m, p, 1, _END - SLOTS)
         self._idle, self._reading = np.zeros(m), np.zeros(1)
         _fix_types()
-        self._varies = max(map(len, system._stacks)) > 1
+        self._varies = system._steps > 1
         self.reset()
 
     def reset(self) -> None:

@@ -77,10 +77,11 @@ def run_pass(
         allowance, stride = stride + _TO_SETTLE, stride + WORK_PER_CALL // (count * each_series)
 
     def advance(first: int, mean: Floats, cov: Floats, sums: Floats) -> tuple[int, int]:
+        last = first + stride
         return forward(
-            first, min(first + stride, steps), allowance, first * windowed, rooted_until,
-            returning, tolerance, independence, A, B, C, offset, W, V, observations, actions,
-            mean, cov, sums, means, kept, gains, space,
+            first, last if last < steps else steps, allowance, first * windowed,
+            rooted_until, returning, tolerance, independence, A, B, C, offset, W, V,
+            observations, actions, mean, cov, sums, means, kept, gains, space,
         )  # fmt: skip
 
     def retreat(first: int, last: int, slopes: Floats, curvatures: Floats) -> tuple[int, int]:
@@ -92,7 +93,7 @@ def run_pass(
 
     rooted_until, start = 0, initial_cov
     while True:
-        mean, cov = initial_mean[0].repeat(count, 0), start.repeat(groups, 0)
+        mean, cov = initial_mean.repeat(count, 0), start.repeat(groups, 0)
         outcome, t, starts = DONE, 0, []
         while outcome == DONE and t < steps and not failures:
             if windowed and t + stride < steps:

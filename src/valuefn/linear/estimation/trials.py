@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from valuefn.core.arrays import Bools, Floats, as_floats, ranges
 from valuefn.core.errors import ModelError
+from valuefn.linear.stacks import FLOAT
 
 Logged: TypeAlias = ArrayLike | Sequence[ArrayLike]
 
@@ -49,15 +50,16 @@ class Trials(NamedTuple):
 
 
 def _is_several(states: Any) -> bool:
-    if not isinstance(states, list | tuple):
-        return bool(np.ndim(states) == 3)
+    if not isinstance(states, (list, tuple)):
+        return getattr(states, "ndim", 0) == 3
     # Rows of one trial all have one length, so lists that differ are trials of one state.
     rank = np.ndim(states[0]) if states else 0
     return rank > 1 or (rank == 1 and len({np.size(trial) for trial in states}) > 1)
 
 
 def _table(value: Any, name: str) -> Floats:
-    array = as_floats(value, name=name)
+    ready = type(value) is np.ndarray and value.dtype is FLOAT
+    array: Floats = value if ready else as_floats(value, name=name)
     if array.ndim not in (1, 2):
         raise ModelError(f"{name} has shape {array.shape}, but (steps, width) was expected.")
     return array if array.ndim == 2 else array[:, None]
@@ -70,7 +72,7 @@ def _end_to_end(trials: Any, name: str) -> tuple[Floats, Any]:
         rows = _table(trials.reshape(count * steps, *trials.shape[2:]), name)
         return rows.copy(), np.full(count, steps)
     try:
-        return _table(np.concatenate(trials), name), list(map(len, trials))
+        return np.ascontiguousarray(_table(np.concatenate(trials), name)), list(map(len, trials))
     except (TypeError, ValueError):
         tables = [_table(trial, f"{name} of trial {k}") for k, trial in enumerate(trials)]
     for k, table in enumerate(tables):
@@ -79,7 +81,7 @@ def _end_to_end(trials: Any, name: str) -> tuple[Floats, Any]:
                 f"{name} of trial {k} has {table.shape[1]} columns, "
                 f"but trial 0 has {tables[0].shape[1]}."
             )
-    return np.concatenate(tables), list(map(len, tables))
+    return np.ascontiguousarray(np.concatenate(tables)), list(map(len, tables))
 
 
 def _mismatch(n_actions: int, n_states: int, where: str) -> ModelError:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 
-from valuefn.core.jit import routine
+from valuefn.core.jit import helper, routine
 from valuefn.linear.matrices.lanes import (
     LANES,
     all_within,
@@ -35,6 +35,23 @@ BEARABLE = 1e6
 _NEGLIGIBLE = 1e-300  # near underflow, where no digits are left to keep
 
 
+@helper
+def _cholesky_of_two(wide: Matrix) -> float:
+    """`cholesky` for one or two rows, whose roots then need not wait for each other."""
+    last = wide.rows - 1
+    first, between, second = wide[0, 0], wide[0, last] * last, wide[last, last]
+    share = between / first
+    pivot = second - share * between
+    if not (first > 0.0 and pivot > 0.0):
+        return 0.0
+    shrink, shrink_second = splat(1.0 / math.sqrt(first)), splat(1.0 / math.sqrt(pivot))
+    for j in range(0, wide.columns, LANES):
+        top, bottom = load(wide, 0, j), load(wide, last, j)
+        store(wide, last, j, times(shrink_second, times_plus(splat(-share), top, bottom)))
+        store(wide, 0, j, times(shrink, top))
+    return pivot / second
+
+
 @routine
 def cholesky(wide: Matrix) -> float:
     """Turn ``[S, X]`` into ``[U, inv(U.T) @ X]``, where ``U`` is a triangular factor of ``S``.
@@ -42,6 +59,8 @@ def cholesky(wide: Matrix) -> float:
     Only upper triangles are read and written with meaning. Returns the least ratio of a pivot
     to its diagonal entry, which is 0 if ``S`` is not positive definite.
     """
+    if 0 < wide.rows <= 2:
+        return _cholesky_of_two(wide)
     least = 1.0
     for first in range(0, wide.rows, LANES):
         height, width = min(LANES, wide.rows - first), wide.columns - first
@@ -205,7 +224,7 @@ def relative_size(change: Matrix, scales: Matrix) -> float:
     return largest
 
 
-@routine
+@helper
 def cancels(result: Matrix, outer: Matrix, middle: Matrix, limit: float, rooted: bool) -> bool:
     """Whether terms of ``outer.T @ middle @ outer`` pass ``limit`` times ``result``'s diagonal.
 
