@@ -9,13 +9,19 @@ from benchmarks import timing
 
 #: States, then the number of actions and of sensors.
 SIZES = {4: 2, 12: 4, 50: 12, 200: 50}
+#: Shapes that nothing was tuned on.
+OTHER_SIZES = {2: 1, 7: 5, 27: 20, 90: 3}
 HORIZONS = {4: (100, 100_000), 12: (100, 20_000), 50: (100, 2000), 200: (100,)}
 ERROR = 1e-7
 
 
 def matrices(n, steps=None, seed=0):
     """``A, B, C``, and definite matrices of the sizes of the state and of the action."""
-    rng, k, lead = np.random.default_rng([n, seed]), SIZES[n], (steps,) if steps else ()
+    rng, k, lead = (
+        np.random.default_rng([n, seed]),
+        (SIZES | OTHER_SIZES)[n],
+        (steps,) if steps else (),
+    )
 
     def varying(*shape):
         return rng.normal(size=shape) + (0.1 * rng.normal(size=lead + shape) if lead else 0)
@@ -54,7 +60,7 @@ def contest(labels, ours, peers, wanted):
                 tried.append((min(times), peer, threads))
     _, best, threads = min(tried, key=lambda trial: trial[0])
     with pools.limit(limits=threads):
-        *own, theirs = timing.take_turns([*ours, best], budget=0.5)
+        *own, theirs = timing.take_turns([*ours, best], budget=1.0)
     ratios = (f"{theirs / seconds:.1f}" for seconds in own)
     timing.row(
         *labels, timing.milliseconds(own[0]), timing.milliseconds(theirs), best.name, *ratios

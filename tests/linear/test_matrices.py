@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from valuefn.core.jit import kernel
+from valuefn.linear.matrices.entries import transpose
 from valuefn.linear.matrices.factors import (
     cholesky,
     factor_covariance,
@@ -14,7 +15,6 @@ from valuefn.linear.matrices.factors import (
     solve_in_place,
     triangularise,
 )
-from valuefn.linear.matrices.lanes import transpose
 from valuefn.linear.matrices.products import (
     add_exact_product,
     multiply,

@@ -16,8 +16,8 @@ from valuefn.core.arrays import Floats, as_floats, read_only
 from valuefn.core.errors import ModelError
 from valuefn.core.jit import kernel
 from valuefn.core.run import Run
+from valuefn.linear.matrices.entries import copy, is_finite
 from valuefn.linear.matrices.factors import SLACK, cholesky, factor_covariance
-from valuefn.linear.matrices.lanes import copy, is_finite
 from valuefn.linear.matrices.views import at, scratch, view, workspace
 
 #: The most numbers in one result: 32 GB.

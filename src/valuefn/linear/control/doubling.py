@@ -17,15 +17,7 @@ from valuefn.linear.control.riccati_step import (
     step_workspace,
     wide,
 )
-from valuefn.linear.matrices.factors import (
-    BEARABLE,
-    EPSILON,
-    cholesky,
-    relative_size,
-    solve_in_place,
-)
-from valuefn.linear.matrices.lanes import (
-    LANES,
+from valuefn.linear.matrices.entries import (
     accumulate,
     copy,
     inner,
@@ -34,6 +26,14 @@ from valuefn.linear.matrices.lanes import (
     set_diagonal,
     transpose,
 )
+from valuefn.linear.matrices.factors import (
+    BEARABLE,
+    EPSILON,
+    cholesky,
+    relative_size,
+    solve_in_place,
+)
+from valuefn.linear.matrices.lanes import LANES
 from valuefn.linear.matrices.products import (
     add_exact_product,
     multiply,

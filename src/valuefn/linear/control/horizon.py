@@ -26,6 +26,7 @@ from valuefn.linear.control.riccati_step import (
     step_by_factors,
     step_workspace,
 )
+from valuefn.linear.matrices.entries import copy, inner, prefetch, scale
 from valuefn.linear.matrices.factors import (
     BEARABLE,
     EPSILON,
@@ -34,7 +35,6 @@ from valuefn.linear.matrices.factors import (
     repeats,
     settling_tolerance,
 )
-from valuefn.linear.matrices.lanes import copy, inner, prefetch, scale
 from valuefn.linear.matrices.products import multiply, multiply_add, row
 from valuefn.linear.matrices.views import at, back_at, block, scratch, view
 from valuefn.linear.stacks import NO_STACK, WORK_PER_CALL, require_room

@@ -21,8 +21,8 @@ from valuefn.linear.control.model import QuadraticModel
 from valuefn.linear.control.riccati import cost_of
 from valuefn.linear.control.riccati_step import expand_state, step_workspace
 from valuefn.linear.control.targets import drift
+from valuefn.linear.matrices.entries import inner, mirror
 from valuefn.linear.matrices.factors import EPSILON
-from valuefn.linear.matrices.lanes import inner, mirror
 from valuefn.linear.matrices.views import at, view
 from valuefn.linear.stacks import window, zeros
 from valuefn.linear.system import LinearSystem

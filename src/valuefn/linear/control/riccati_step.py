@@ -11,13 +11,13 @@ import math
 
 from valuefn.core.arrays import Floats
 from valuefn.core.jit import helper, routine
+from valuefn.linear.matrices.entries import copy, inner, scale, set_diagonal, transpose
 from valuefn.linear.matrices.factors import (
     cholesky,
     factor_covariance,
     invert_triangle,
     triangularise,
 )
-from valuefn.linear.matrices.lanes import copy, inner, scale, set_diagonal, transpose
 from valuefn.linear.matrices.products import (
     multiply,
     multiply_add,

@@ -31,8 +31,7 @@ from valuefn.linear.estimation.steps import (
     update_root,
     whitened_sensors,
 )
-from valuefn.linear.matrices.factors import factor_covariance, repeats, triangularise
-from valuefn.linear.matrices.lanes import (
+from valuefn.linear.matrices.entries import (
     accumulate,
     copy,
     is_equal,
@@ -40,6 +39,7 @@ from valuefn.linear.matrices.lanes import (
     set_diagonal,
     transpose,
 )
+from valuefn.linear.matrices.factors import factor_covariance, repeats, triangularise
 from valuefn.linear.matrices.products import (
     multiply,
     multiply_add,

@@ -21,8 +21,8 @@ from valuefn.linear.estimation.steps import (
     update_means,
     update_root,
 )
+from valuefn.linear.matrices.entries import copy, is_finite, prefetch, set_diagonal
 from valuefn.linear.matrices.factors import repeats
-from valuefn.linear.matrices.lanes import copy, is_finite, prefetch, set_diagonal
 from valuefn.linear.matrices.products import symmetric_product
 from valuefn.linear.matrices.views import at, block, repeated, scratch, transposed, view
 

@@ -14,19 +14,9 @@ from numpy.typing import NDArray
 
 from valuefn.core.arrays import Floats
 from valuefn.core.jit import helper, kernel
+from valuefn.linear.matrices.entries import accumulate, copy, inner, mirror, set_diagonal, transpose
 from valuefn.linear.matrices.factors import cholesky
-from valuefn.linear.matrices.lanes import (
-    LANES,
-    accumulate,
-    copy,
-    inner,
-    load,
-    minus,
-    mirror,
-    set_diagonal,
-    store,
-    transpose,
-)
+from valuefn.linear.matrices.lanes import LANES, load, minus, store
 from valuefn.linear.matrices.products import multiply, multiply_add, row, upper_add
 from valuefn.linear.matrices.views import Matrix, block, scratch, transposed, view, workspace
 

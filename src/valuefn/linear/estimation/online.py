@@ -29,8 +29,8 @@ from valuefn.linear.estimation.steps import (
     update_means,
     update_root,
 )
+from valuefn.linear.matrices.entries import copy
 from valuefn.linear.matrices.factors import repeats
-from valuefn.linear.matrices.lanes import copy
 from valuefn.linear.matrices.views import at, block, scratch, view
 from valuefn.linear.stacks import as_vector, factors_of
 from valuefn.linear.system import LinearSystem, require_system

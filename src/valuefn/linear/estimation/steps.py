@@ -14,6 +14,7 @@ import math
 
 from valuefn.core.arrays import Floats
 from valuefn.core.jit import helper, routine
+from valuefn.linear.matrices.entries import accumulate, copy, inner, set_diagonal, transpose
 from valuefn.linear.matrices.factors import (
     BEARABLE,
     EPSILON,
@@ -23,7 +24,6 @@ from valuefn.linear.matrices.factors import (
     invert_triangle,
     triangularise,
 )
-from valuefn.linear.matrices.lanes import accumulate, copy, inner, set_diagonal, transpose
 from valuefn.linear.matrices.products import (
     add_exact_product,
     multiply,

@@ -9,18 +9,15 @@ from __future__ import annotations
 import math
 
 from valuefn.core.jit import helper, routine
+from valuefn.linear.matrices.entries import copy, scale, set_diagonal, swap_rows
 from valuefn.linear.matrices.lanes import (
     LANES,
     all_within,
-    copy,
     load,
     load_diagonal,
     magnitude,
-    scale,
-    set_diagonal,
     splat,
     store,
-    swap_rows,
     times,
     times_plus,
 )

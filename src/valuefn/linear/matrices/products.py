@@ -13,11 +13,10 @@ from numba.core import cgutils
 from numba.extending import get_cython_function_address
 
 from valuefn.core.jit import helper, instructions, routine
+from valuefn.linear.matrices.entries import check_shape, copy, mirror
 from valuefn.linear.matrices.lanes import (
     LANES,
     ZEROS,
-    check_shape,
-    copy,
     emit_call,
     emit_fma,
     emit_load,
@@ -28,7 +27,6 @@ from valuefn.linear.matrices.lanes import (
     emit_store,
     load,
     minus,
-    mirror,
     plus,
     product_error,
     splat,
