@@ -49,6 +49,13 @@ def test_totals_and_probabilities_have_storms_meaning(read, options, values):
     assert vf.solve(read(**options)).values.ravel()[:3] == pytest.approx(values)
 
 
+def test_rewards_made_up_for_one_criterion_do_not_serve_another(read, tmp_path):
+    vf.save(read(reward="money", minimize=False), tmp_path / "saved.npz")
+    for model in read(), vf.load(tmp_path / "saved.npz"):
+        with pytest.raises(vf.ModelError, match="load its DRN file again"):
+            model.replace(discount=0.9)
+
+
 def test_line_endings_do_not_matter(read):
     text = "\ufeff" + TEXT.replace("\n", "\r\n").rstrip()
     assert vf.solve(read(text, reward="money")).value == pytest.approx(6)

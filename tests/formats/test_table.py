@@ -101,3 +101,10 @@ def test_a_step_column_makes_stages(tmp_path, step):
 
 def test_a_year_that_is_a_remark_makes_no_stages(tmp_path):
     assert model_of(tmp_path, f"{HEADER},cost,year\na,x,a,1,1,2020\n").horizon is None
+
+
+def test_a_row_that_is_commented_out_does_not_become_a_state(tmp_path):
+    path = tmp_path / "commented.csv"
+    path.write_text("state,action,next_state,probability,reward\na,x,a,1,1\n# a,y,a,1,100\n")
+    with pytest.raises(vf.ModelError, match=r"row 3.*looks like a remark"):
+        vf.load(path, discount=0.5)

@@ -2,6 +2,7 @@ import dataclasses
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse as sp
 from exact import random_arrays
@@ -62,6 +63,12 @@ def test_large_rewards_of_both_signs_do_not_swamp_a_small_one():
 
 def test_rewards_per_state_are_earned_on_leaving():
     assert_array_equal(build(rewards=np.arange(5)).rewards[:, 2], np.arange(5))
+
+
+def test_pandas_objects_with_the_models_labels_are_read_by_label():
+    frame = pd.DataFrame(R, LABELS["states"], LABELS["actions"]).iloc[[2, 0, 1, 4, 3], [1, 2, 0]]
+    assert_array_equal(build(rewards=frame).rewards, R)
+    assert_array_equal(build(rewards=frame["x"]).rewards[:, 1], R[:, 0])
 
 
 def test_a_cube_is_ambiguous_until_its_axes_are_named():

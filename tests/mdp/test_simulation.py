@@ -72,3 +72,17 @@ def test_a_seed_fixes_the_episodes_whatever_the_threads():
     assert_array_equal(first.returns, again.returns)
     assert_array_equal(first.states, pickle.loads(pickle.dumps(again)).states)
     assert vf.simulate(model, solution, seed=4).mean != first.mean
+
+
+def test_a_state_ends_an_episode_only_in_the_stages_where_it_is_terminal():
+    moves = [np.array([[0, 1], [0, 1]])]
+    stages = [vf.MDP(moves, [0, 0], horizon=1, terminal=[1]), vf.MDP(moves, [0, 7], horizon=1)]
+    model = vf.MDP.from_stages(stages, start=0)
+    assert vf.simulate(model, [0, 0]).mean == vf.solve(model).value == 7
+
+
+def test_a_state_that_earns_nothing_only_on_average_is_still_played():
+    model = vf.MDP.from_function(
+        lambda s, a: [(0.5, 0, 1), (0.5, 0, -1)], [0], start=0, discount=0.9
+    )
+    assert set(vf.simulate(model, [0], steps=1).returns) == {-1, 1}

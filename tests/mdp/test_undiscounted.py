@@ -304,3 +304,37 @@ def test_an_episode_that_would_never_end_needs_steps():
         vf.simulate(model, ["wait"])
     assert vf.simulate(model, ["wait"], steps=5).interval == (5, math.inf)
     assert vf.evaluate(model, ["wait"]).occupancy().tolist() == [math.inf]
+
+
+def test_a_penalty_that_is_paid_once_does_not_blur_the_gain():
+    transitions = [[[0.9, 0, 0.1], [0, 0, 1]], [[1, 0, 0], [1, 0, 0]], [[0.1, 0, 0.9], [0, 0, 1]]]
+    solution = vf.solve(vf.MDP(transitions, [[1, 0], [-1e9, -1e9], [2, 1.9]], average=True))
+    assert solution.value == pytest.approx(1.9, abs=1e-7)
+
+
+def test_a_fair_bet_is_not_an_endless_gain():
+    moves = {0: {"bet": [(0.1, 0, 9), (0.9, 0, -1)], "quit": [(1, None, 0)]}}
+    assert vf.solve(from_moves(moves)).value == 0
+
+
+@pytest.mark.parametrize("chance", [1e-8, 1e-11])
+def test_a_total_over_very_many_steps_is_proved(chance):
+    moves = {0: {"go": [(1 - chance, 0, 1), (chance, None, 1)], "quit": [(1, None, -1)]}}
+    solution = vf.solve(from_moves(moves))
+    assert solution.value == pytest.approx(1 / chance)
+    assert solution.converged is True
+
+
+def test_results_are_plain_python_values():
+    solution = vf.solve(from_moves({0: {"go": [(0.1, None, -10), (0.9, 0, -10)]}}))
+    assert solution.converged is True
+    assert {type(x) for x in (solution.value, solution.upper, solution.error_bound)} == {float}
+
+
+@pytest.mark.parametrize("criterion", [{"discount": 0.9}, {"discount": 1}, {"average": True}])
+def test_a_random_policy_whose_rewards_cancel_is_worth_nothing(criterion):
+    ends = criterion == {"discount": 1}
+    model = vf.MDP.from_function(
+        lambda s, a: [(1, None if ends else s, a)], [-1, 1], start=0, **criterion
+    )
+    assert vf.evaluate(model, [[0.5, 0.5]]).value == pytest.approx(0, abs=1e-15)

@@ -91,10 +91,13 @@ class Run:
         left = max(self.time_limit - self.seconds, 0.0)
         return Run(time_limit=left, max_iter=max_iter, threads=self.threads)
 
-    def wait_for(self, call: Callable[[], _Result]) -> _Result | None:
+    def wait_for(
+        self, call: Callable[[], _Result], *, is_cancelled: bool = False
+    ) -> _Result | None:
         """Make a long call into native code, and still answer Ctrl-C and the time limit.
 
-        Returns None if time runs out. The call then finishes unheard in the background.
+        Returns None if time runs out. The call then finishes unheard in the background. If
+        the caller sees to it that it ``is_cancelled``, the process waits for it at exit.
         """
         outcome: Future[_Result] = Future()
 
@@ -104,7 +107,7 @@ class Run:
             except BaseException as error:
                 outcome.set_exception(error)
 
-        threading.Thread(target=work, daemon=True).start()
+        threading.Thread(target=work, daemon=not is_cancelled).start()
         while not wait([outcome], timeout=0.02).done:
             if self.out_of_time():
                 return None

@@ -16,6 +16,7 @@ from valuefn.core.run import interruptibly
 from valuefn.formats.drn_scanner import EXPECTED, Body, scan
 from valuefn.mdp.build.listed import END, Listing, stage_from_listing
 from valuefn.mdp.build.names import Names
+from valuefn.mdp.build.revision import Origin
 from valuefn.mdp.criterion import Criterion
 from valuefn.mdp.graph.end_components import end_components
 from valuefn.mdp.model import MDP
@@ -79,7 +80,9 @@ def read_drn(
             _reward_missing(stage)
     start = body.is_initial / body.is_initial.sum() if body.is_initial.any() else None
     final = body.is_target if reward is None and horizon is not None else None
-    return MDP._of(Problem.checked((stage,), names, criterion, start, final))
+    tailored = reward is None or (target is not None and criterion.is_total and not minimize)
+    origin = Origin.listing(stage)._replace(tailored=tailored)
+    return MDP._of(Problem.checked((stage,), names, criterion, start, final), origin)
 
 
 def _read(path: str | os.PathLike[str]) -> bytes:

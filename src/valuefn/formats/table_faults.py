@@ -43,13 +43,20 @@ def note_dead_ends(
 def note_misspelt_states(table: Table, outcomes: Outcomes, states: Labels) -> None:
     """Note a state such as "Good" that nothing leads to, and whose actions "good" lacks.
 
-    Taken as typed, it would quietly cost the other state those actions.
+    Taken as typed, it would quietly cost the other state those actions. A row that was
+    commented out would likewise add a state.
     """
     reached = np.zeros(len(states), np.bool_)
     first_uses(outcomes.targets, reached, np.empty(len(states), np.int32), 0)
     orphans = [state for state in np.flatnonzero(~reached).tolist() if type(states[state]) is str]
     if not orphans:
         return
+    remarks = [state for state in orphans if states[state].startswith("#")]
+    if remarks and not all(str(state).startswith("#") for state in states):
+        fault = "nothing leads to this state, and its # looks like a remark. Delete the row"
+        table.note(
+            np.unique(outcomes.table_rows()[np.isin(outcomes.states, remarks)]), "state", fault
+        )
     looks = {look(states[state]): state for state in np.flatnonzero(reached).tolist()}
     twins = {state: looks[key] for state in orphans if (key := look(states[state])) in looks}
     entries = np.flatnonzero(np.isin(outcomes.states, [*twins, *twins.values()]))

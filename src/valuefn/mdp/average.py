@@ -24,6 +24,10 @@ from valuefn.mdp.storage import Pairs, Rows, Stage
 class _GainProver(Prover):
     """Aims for an accurate gain, and for a residual that is small beside the bias."""
 
+    def __init__(self, operator: StoredOperator) -> None:
+        # With a state at rest the gain can only be 0, so it sets no scale.
+        self._has_rest = bool(operator.stage.at_rest.any())
+
     def estimate(self, change: Change, size: float) -> Certificate:
         spread = (change.high - change.low) / 2
         gain = change.low + spread
@@ -32,9 +36,10 @@ class _GainProver(Prover):
     def coarsest(self, size: float, reward_scale: float) -> float:
         return 1e-5 * reward_scale  # the bias may be far larger than any gain
 
-    def scale(self, values: Floats, proof: Certificate, reward_scale: float) -> float:
-        gain = abs(proof.gain) if abs(proof.gain) > 10 * proof.error else reward_scale
-        return min(gain, typical_size(values - values[values.size // 2]) or gain)
+    def scale(self, values: Floats, proof: Certificate) -> float:
+        bias = typical_size(values - np.median(values))
+        gain = abs(proof.gain) if abs(proof.gain) > proof.error else 0.0
+        return min(gain, bias) if gain and bias else gain or (bias if self._has_rest else 0.0)
 
 
 class _SignProver(_GainProver):
@@ -66,7 +71,7 @@ class _Averaging:
             self._compare_gains(image - values, change.slack)
         self._method(position)
         if not self._operator.stage.at_rest.any():
-            image -= image[image.size // 2]
+            image -= np.median(image[:: 1 + image.size // 100])
 
     def _compare_gains(self, residual: Floats, slack: float) -> None:
         """A set that no action leaves gains at most its greatest residual. One that the greedy
@@ -104,11 +109,11 @@ def find_average(
         )
 
     averaging = _Averaging(operator, method(operator, run), complain)
-    answer = iterate(operator, _GainProver(), averaging, initial, run)
+    answer = iterate(operator, _GainProver(operator), averaging, initial, run)
     if answer.converged and not operator.stage.at_rest.any():
         side_job = run.side_job(max_iter=30)
         side_job.tol = run.tol or RELATIVE_TOLERANCE * typical_size(
-            answer.values - answer.values[0]
+            answer.values - np.median(answer.values)
         )
         answer.values[:] -= _long_run_mean(operator, answer.values, side_job)
     return answer
@@ -121,7 +126,7 @@ def _long_run_mean(solved: StoredOperator, values: Floats, run: Run) -> float:
     stage = Stage(Pairs(pairs.rows, first, pairs.actions[choice], pairs.row[choice]), values)
     operator = StoredOperator(stage, 1.0, run.threads)
     return iterate(
-        operator, _GainProver(), _Averaging(operator, auto(operator, run), None), None, run
+        operator, _GainProver(operator), _Averaging(operator, auto(operator, run), None), None, run
     ).gain
 
 
@@ -141,7 +146,7 @@ def gain_sign(stage: Stage, own: Ints, owners: Ints, run: Run) -> tuple[int, Int
     run = Run(tol=0.0, max_iter=10_000, threads=run.threads)
     operator = StoredOperator(Stage(pairs, stage.rewards[own]), 1.0, run.threads)
     answer = iterate(
-        operator, _SignProver(), _Averaging(operator, auto(operator, run), None), None, run
+        operator, _SignProver(operator), _Averaging(operator, auto(operator, run), None), None, run
     )
     sign = int(np.sign(answer.gain)) if abs(answer.gain) > answer.error else 0
     return sign, own[answer.actions]

@@ -63,7 +63,7 @@ class Prover(abc.ABC):
         """Return the largest error that passes by default, when rounding allows no better."""
         return RELATIVE_TOLERANCE * max(size, _FINEST_SCALE * reward_scale)
 
-    def scale(self, values: Floats, proof: Certificate, reward_scale: float) -> float:
+    def scale(self, values: Floats, proof: Certificate) -> float:
         """Return the size to which the default tolerance is relative."""
         return typical_size(values)
 

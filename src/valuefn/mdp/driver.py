@@ -49,7 +49,7 @@ def iterate(
     """Improve the values until the proved error meets the tolerance, or cannot."""
     values, backed_up = np.zeros(operator.n_states), np.empty(operator.n_states)
     change = operator.backup(None, backed_up)
-    reward_scale = max(-change.low, change.high)
+    reward_scale, reward_slack = max(-change.low, change.high), change.slack
     if initial is not None and reward_scale:
         # No value lies outside this range, so clipping only disarms an absurd guess.
         reach = 2 * reward_scale * prover.reach
@@ -76,7 +76,7 @@ def iterate(
             # Writing the values down as floats is an error that no iteration can remove.
             fixed = 3 * UNIT * size
             if run.tol is None:
-                target = RELATIVE_TOLERANCE * prover.scale(estimate, proof, reward_scale)
+                target = RELATIVE_TOLERANCE * prover.scale(estimate, proof)
                 target = max(target, _FINEST * max(size, reward_scale))
             else:
                 target = run.tol - fixed if run.tol > 1.01 * fixed else fixed / 100
@@ -88,12 +88,18 @@ def iterate(
                 least_spread = math.inf
             settled = proof.error <= target or exhausted or proof.is_final
             if settled or limited:
-                error, actions = proof.error + fixed, np.empty(estimate.size, np.int32)
+                error, actions = float(proof.error + fixed), np.empty(estimate.size, np.int32)
                 operator.chosen_actions(actions)
                 run.report(error, 1.0)
-                bar = prover.coarsest(size, reward_scale) if run.tol is None else run.tol
-                met = settled and error <= bar
-                return Answer(estimate, actions, error, proof.loss, settled, met, proof.gain)
+                bar = run.tol
+                if bar is None:  # where all rewards cancel, only their own rounding sets a scale
+                    bar = max(
+                        prover.coarsest(size, reward_scale), 8 * reward_slack * proof.duration
+                    )
+                met = bool(settled and error <= bar and error < math.inf)
+                return Answer(
+                    estimate, actions, error, float(proof.loss), settled, met, float(proof.gain)
+                )
             if is_noise and (stalls or proof.rounding > target / 4 or proof.error == math.inf):
                 base, base_size = estimate, float(np.abs(estimate).max())
                 rebases, stalls, least_spread = rebases + 1, 0, math.inf

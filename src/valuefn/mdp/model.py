@@ -279,6 +279,11 @@ class MDP:
         if must_end or (must_end is None and self.must_end and criterion.is_total):
             criterion = Criterion.checked(criterion.discount, criterion.horizon, average, True)
         stages, origin = old.stages, self._origin
+        if origin.tailored and payoffs is None and criterion != old.criterion:
+            raise ModelError(
+                "This model's rewards were made up to answer a question about a target. For "
+                "another criterion, load its DRN file again with that criterion."
+            )
         if terminal is not _KEEP or any(x is not None for x in (transitions, payoffs, allowed)):
             ended = self.terminal if terminal is _KEEP else terminal_mask(terminal, names.states)
             stage, origin = revise(

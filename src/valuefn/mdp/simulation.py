@@ -68,7 +68,7 @@ def _default_steps(policy: PolicyTable) -> int:
     if criterion.average:
         return AVERAGED_STEPS
     if criterion.is_total:
-        endless = _endless(policy.plan_at(0).stage)[1]
+        endless = _endless(policy)[1]
         if endless.any() and (endless := endless & reachable(policy)).any():
             raise ModelError(
                 f"Under this policy an episode can go on for ever, as from "
@@ -81,12 +81,28 @@ def _default_steps(policy: PolicyTable) -> int:
     )
 
 
-def _endless(stage: Stage) -> tuple[Bools, Bools]:
-    """Return the states of a policy's closed classes: those that earn nothing, and the rest."""
+def _earning(stage: Stage) -> Bools:
+    """Return the states in which some outcome earns something, if only by chance."""
+    spread, pays = stage.outcome_rewards, stage.rewards != 0
+    return stage.pairs.any_per_state(pays if spread is None else pays | (spread.starts != NONE))
+
+
+def _idle(policy: PolicyTable) -> Bools:
+    """Return the states in which an episode with no horizon is as good as over."""
+    if policy.problem.criterion.is_total:
+        return _endless(policy)[0]
+    stage = policy.problem.only_stage
+    return stage.at_rest & ~_earning(stage)
+
+
+def _endless(policy: PolicyTable) -> tuple[Bools, Bools]:
+    """Return the states of a policy's closed classes: those that are harmless, and the rest."""
+    stage = policy.plan_at(0).stage
     components, closed = closed_components(stage.pairs, np.ones(stage.rewards.size, np.bool_))
-    earning = np.zeros_like(closed)
-    earning[components.of_state[stage.pairs.any_per_state(stage.rewards != 0)]] = True
-    return (closed & ~earning)[components.of_state], (closed & earning)[components.of_state]
+    counts = ~stage.pairs.terminal if policy.problem.criterion.must_end else _earning(stage)
+    matters = np.zeros_like(closed)
+    matters[components.of_state[counts]] = True
+    return (closed & ~matters)[components.of_state], (closed & matters)[components.of_state]
 
 
 def _values_or_none(policy: PolicyTable, run: Run) -> Floats | None:
@@ -138,14 +154,15 @@ class _Script:
         states, returns = self.first_states.copy(), np.zeros(episodes)
         lengths, over = np.zeros(episodes, np.int64), np.zeros(episodes, np.bool_)
         step, discount = 0, problem.criterion.discount
-        idle = _endless(self.policy.plan_at(0).stage)[0] if problem.criterion.is_total else over
+        idle = _idle(self.policy) if problem.criterion.horizon is None else None
         while step < self.steps and not over.all():
             stage, weights = self.policy.plan_at(step)
             pairs, spread = stage.pairs, stage.outcome_rewards
-            whole = problem.stage_at(step)
-            # With a horizon, an absorbing state may still have its final value to collect.
-            ended = whole.at_rest if problem.criterion.horizon is None else whole.pairs.terminal
-            ended = idle if problem.criterion.is_total else ended
+            ended = ended_next = idle
+            if idle is None:  # an absorbing state may still have its final value to collect
+                ended, ended_next = (
+                    np.append(problem.stage_at(t).pairs.terminal, True) for t in (step, step + 1)
+                )
             cost = _STEP_COST + pairs.n_transitions // pairs.row.size // 2
             stride = 1 if self.policy.varies else max(LARGEST_BLOCK // (cost * 64), 1)
             stride = min(stride, self.steps - step)
@@ -155,7 +172,7 @@ class _Script:
                 blocks,
                 self.threads,
                 *(step, step + stride, discount, self.keys, states, returns, lengths, over),
-                *(ended, pairs.first, weights, pairs.actions, pairs.row, *pairs.rows),
+                *(ended, ended_next, pairs.first, weights, pairs.actions, pairs.row, *pairs.rows),
                 *(stage.rewards, *(spread or OutcomeRewards(pairs.row[:0], NO_FLOATS))),
                 *(places, *record[:4]),
             )
@@ -199,6 +216,7 @@ def _play(
     lengths: Longs,
     over: Bools,
     ended: Bools,
+    ended_next: Bools,
     first: Indices,
     weights: Floats,
     pair_actions: Actions,
@@ -236,7 +254,7 @@ def _play(
                 if outcome_starts.size and outcome_starts[pair] != NONE:
                     reward = outcome_rewards[outcome_starts[pair] + entry - starts[row]]
                 returns[episode] += weight * reward
-                states[episode], over[episode] = targets[entry], ended[targets[entry]]
+                states[episode], over[episode] = targets[entry], ended_next[targets[entry]]
                 lengths[episode] = step + 1
                 if places.size:
                     place = places[episode] + step

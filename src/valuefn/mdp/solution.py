@@ -140,7 +140,7 @@ class MDPSolution:
         return (
             f"{type(self).__name__}: {model.n_states:,} states, {model._problem.criterion}\n"
             f"  value {format_within(self.value, error)}, "
-            f"every state within {format_bound(error)}\n"
+            f"{'the gain' if model.average else 'every state'} within {format_bound(error)}\n"
             f"  {status} after {self.iterations:,} iterations of {self.method}, "
             f"{self.seconds:.2g} s"
         )

@@ -138,7 +138,7 @@ def fields(model: MDP, answer: Answer, method: str, run: Run) -> dict[str, Any]:
         "upper": upper,
         "error_bound": answer.error,
         "converged": answer.converged,
-        "iterations": run.iterations,
+        "iterations": int(run.iterations),
         "method": method if model.horizon is None else "backward_induction",
         "seconds": run.seconds,
         "_loss": answer.loss,

@@ -23,7 +23,7 @@ def read_rewards(rewards: Any, axes: str | None, names: Names) -> Floats | Layou
     if is_sparse(rewards) and rewards.shape == names.shape:
         rewards = rewards.toarray()
     if not is_sparse(rewards) and not is_matrix_list(rewards):
-        rewards = as_floats(rewards, name=name)
+        rewards = as_floats(_by_label(rewards, names), name=name)
         if rewards.shape == (n_states,):
             rewards = np.broadcast_to(rewards[:, None], names.shape)
         if rewards.shape == names.shape:
@@ -44,8 +44,16 @@ def read_rewards(rewards: Any, axes: str | None, names: Names) -> Floats | Layou
     return layout
 
 
+def _by_label(table: Any, names: Names) -> Any:
+    """Put a pandas object in the model's order, along each axis that has the model's labels."""
+    for axis, (own, labels) in enumerate(zip(getattr(table, "axes", ()), names[:2], strict=False)):
+        if len(own) == len(labels) and own.is_unique and all(label in labels for label in own):
+            table = table.take(np.argsort([labels.index(label) for label in own]), axis=axis)
+    return table
+
+
 def read_allowed(allowed: Any, names: Names) -> Bools:
-    mask = as_floats(allowed, name="allowed")
+    mask = as_floats(_by_label(allowed, names), name="allowed")
     if mask.shape != names.shape:
         raise ModelError(f"allowed has shape {mask.shape}; it must be {names.shape}.")
     for state, action in np.argwhere((mask != 0) & (mask != 1))[:1]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from valuefn.core.arrays import Floats, Indices
 from valuefn.core.jit import kernel, prefetch
-from valuefn.core.rounding import add, add_product, divide
+from valuefn.core.rounding import UNIT, add, add_product, divide
 from valuefn.mdp.build.rows import Outcomes
 from valuefn.mdp.storage import AHEAD, NONE, OutcomeRewards
 
@@ -57,7 +57,7 @@ def _add_rewards(
         prefetch(probabilities, soon)
         prefetch(rewards, soon)
         # Twice the precision, so that large rewards of both signs cannot cancel into noise.
-        total = total_low = mass = mass_low = not_finite = 0.0
+        total = total_low = mass = mass_low = not_finite = doubt = 0.0
         stop, varies, barred = size, False, False
         for entry in range(starts[pair], stops[pair]):
             chance, reward = probabilities[entry], sign * rewards[entry] + 0.0
@@ -68,6 +68,8 @@ def _add_rewards(
                 stop += 1
                 not_finite += 0.0 if abs(reward) < math.inf else reward
                 total, total_low = add_product(total, total_low, chance, reward)
+                # A chance such as 0.1 was rounded on its way here. One such as 0.25 was not.
+                doubt += 0.0 if np.float32(chance) == chance else UNIT * abs(chance * reward)
                 mass, mass_low = add(mass, mass_low, chance)
         kept_starts[pair] = NONE
         if not 0.0 < mass < math.inf:  # the row is at fault, unless the pair is forbidden
@@ -76,7 +78,8 @@ def _add_rewards(
             means[pair] = not_finite
         elif varies:
             high, low = divide(total, total_low, mass, mass_low)
-            means[pair] = high + low
+            # A fair bet must not come out as a sure, tiny gain: without discount, that is infinite.
+            means[pair] = high + low if abs(high + low) > 2 * doubt else 0.0
             kept_starts[pair] = size
             size = stop
         else:

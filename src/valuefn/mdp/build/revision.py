@@ -24,11 +24,13 @@ class Origin(NamedTuple):
         listed: The pairs that a function or table listed; None where arrays gave them all.
         allowed: The caller's mask, if any.
         per_transition: Whether the rewards depend on the transitions.
+        tailored: Whether a reader made up rewards to suit the criterion, which must then stay.
     """
 
     listed: Pairs | None
     allowed: Bools | None
     per_transition: bool
+    tailored: bool = False
 
     @classmethod
     def listing(cls, stage: Stage) -> Origin:
@@ -55,7 +57,9 @@ def revise(
         _refuse_revival(stage.pairs, origin, payoffs, mask, terminal, names)
     if transitions is None:
         stage = _on_same_rows(stage, payoffs, mask, terminal, names)
-        return stage, Origin(origin.listed, mask, per_transition)
+        return stage, Origin(
+            origin.listed, mask, per_transition, origin.tailored and payoffs is None
+        )
 
     layout = read_layout(transitions, axes, name="transitions")
     if layout.shape != names.shape:

@@ -74,7 +74,7 @@ def _maximise(rewards: Floats, flows: csr_array, supply: Floats, run: Run) -> Fl
     )
     solver.HandleUserInterrupt = True
     try:
-        status = run.wait_for(solver.run)
+        status = run.wait_for(solver.run, is_cancelled=True)
     finally:
         solver.cancelSolve()
     if status is None or solver.getModelStatus() != highspy.HighsModelStatus.kOptimal:

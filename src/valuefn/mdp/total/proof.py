@@ -17,7 +17,7 @@ import math
 import numpy as np
 
 from valuefn.core.arrays import Floats
-from valuefn.core.rounding import UNIT
+from valuefn.core.rounding import UNDERFLOW, UNIT
 from valuefn.core.run import Run
 from valuefn.mdp.bellman import StoredOperator, pair_worths
 from valuefn.mdp.certificate import RELATIVE_TOLERANCE, Certificate, Prover
@@ -42,7 +42,7 @@ class TotalProver(Prover):
         pairs, rewards = operator.pairs, operator.rewards
         live = np.delete(rewards, pairs.first[:-1][pairs.terminal])
         #: What every step earns at least, or costs at least; 0 if there is no such amount.
-        self._least_step = max(live.min(), -live.max(), 0.0) if live.size else 1.0
+        self._least_step = float(max(live.min(), -live.max(), 0)) if live.size else 1.0
 
     def estimate(self, change: Change, size: float) -> Certificate:
         self._by_scaling = None
@@ -61,7 +61,7 @@ class TotalProver(Prover):
         if self._by_scaling is not None and self._by_scaling.error <= position.enough:
             return self._by_scaling
         change = position.change
-        unit = 4 * (max(-change.low, change.high) + change.slack)
+        unit = 4 * (max(-change.low, change.high) + change.slack) + UNDERFLOW
         error = self._error(position, unit)
         self._attempts += 1
         is_final = proof.is_final or self._attempts == _MOST_ATTEMPTS
@@ -81,10 +81,16 @@ class TotalProver(Prover):
         if detours is not None and detours[0].max() <= brisk:
             return unit * float(detours[0].max())
         shortcuts = self._solve(stage, self._components, residuals, -1.0, _LONGEST)
-        above = math.inf if detours is None else unit * float(detours[0].max())
         if shortcuts is None:
-            return above
-        below = unit * float(np.abs(shortcuts[0]).max())
+            return math.inf if detours is None else unit * float(detours[0].max())
+        fewest = float(np.abs(shortcuts[0]).max())
+        if detours is None and fewest > brisk:  # even the quickest way is long
+            longest = min(1e3 * fewest, _LONGEST)
+            detours = self._solve(stage, self._components, residuals, 1.0, longest)
+        above, below = (
+            math.inf if detours is None else unit * float(detours[0].max()),
+            unit * fewest,
+        )
         if above > 1e3 * below:
             above = min(above, self._above_plateaus(position, below))
         operator.choice[:] = shortcuts[1].choice
@@ -117,7 +123,10 @@ class TotalProver(Prover):
         merged = merge(stage, ~staying_within(pairs, free, leader), leader)
         heights = np.where(merged.pairs.terminal, 0.0, values)
         residuals, slack = shaped_rewards(merged, 1.0, heights, self._run.threads)
-        unit = 4 * (max(float(residuals.max()), UNIT * float(np.abs(values).max())) + slack)
+        unit = (
+            4 * (max(float(residuals.max()), UNIT * float(np.abs(values).max())) + slack)
+            + UNDERFLOW
+        )
         components = strong_components(merged.pairs, np.ones(residuals.size, np.bool_))
         found = self._solve(merged, components, residuals / unit, 1.0, _LONGEST)
         if found is None:
