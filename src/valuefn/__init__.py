@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from valuefn.core.protocols import Controller, Policy
     from valuefn.core.run import Progress
     from valuefn.core.transitions import Simulation, Transitions
-    from valuefn.formats.files import load, save
+    from valuefn.formats.files import load, load_policy, save
     from valuefn.linear.control.model import LQG, LQR
     from valuefn.linear.control.solution import LQGController, LQGSolution, LQRSolution
     from valuefn.linear.control.steady_filter import SteadyFilter, steady_state_filter
@@ -56,6 +56,7 @@ _HOMES = {
     "MDP": "mdp.model",
     "MDPSolution": "mdp.solution",
     "load": "formats.files",
+    "load_policy": "formats.files",
     "save": "formats.files",
     "evaluate": "verbs",
     "simulate": "verbs",
@@ -91,6 +92,7 @@ __all__ = [
     "kalman_filter",
     "kalman_smoother",
     "load",
+    "load_policy",
     "save",
     "simulate",
     "solve",

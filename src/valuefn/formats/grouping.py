@@ -7,6 +7,7 @@ import pandas as pd
 
 from valuefn.core.arrays import Bools, Indices, Ints
 from valuefn.core.jit import kernel
+from valuefn.core.sorting import counting_order
 
 
 def run_starts(states: Ints, actions: Ints) -> Indices:
@@ -33,10 +34,7 @@ def are_distinct(keys: Ints) -> bool:
 
 def grouping_order(keys: Ints) -> Ints:
     """Return a stable order in which equal keys are together; sorted, if they are few."""
-    keys, size = _compact(keys)
-    order = np.empty(keys.size, np.uint32)
-    _sort_by_counting(keys, np.zeros(size + 1, np.uint32), order)
-    return order
+    return counting_order(*_compact(keys))[0]
 
 
 def _compact(keys: Ints) -> tuple[Ints, int]:
@@ -71,14 +69,3 @@ def _mark_runs(states: Ints, actions: Ints, starts: Indices) -> int:
         count += (states[row] != states[row - 1]) | (actions[row] != actions[row - 1])
     starts[count] = states.size
     return count + 1
-
-
-@kernel
-def _sort_by_counting(keys: Ints, cursors: Indices, order: Indices) -> None:
-    for key in keys:
-        cursors[key + 1] += 1
-    for key in range(1, cursors.size):
-        cursors[key] += cursors[key - 1]
-    for row in range(keys.size):
-        order[cursors[keys[row]]] = row
-        cursors[keys[row]] += 1

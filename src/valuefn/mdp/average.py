@@ -60,14 +60,19 @@ class _Averaging:
         complain: Callable[[int, int, Floats], None] | None,
     ) -> None:
         self._operator, self._method, self._complain = operator, method, complain
-        self._least_span, self._stalls = math.inf, 0
+        self._least_span, self._stalls, self._compared_size = math.inf, 0, math.inf
 
     def __call__(self, position: Position) -> None:
         values, image, change = position.values, position.backed_up, position.change
         span = change.high - change.low
+        if self._compared_size == math.inf:
+            self._compared_size = 1e4 * span
         self._stalls = 0 if span < 0.9 * self._least_span else self._stalls + 1
         self._least_span = min(self._least_span, span)
-        if self._complain and self._stalls >= 4 and self._stalls.bit_count() == 1:
+        # Unequal gains make the values drift apart, and must be seen before rounding hides them.
+        drifts = self._stalls > 0 and change.size > 30 * self._compared_size
+        if self._complain and (drifts or (self._stalls >= 4 and self._stalls.bit_count() == 1)):
+            self._compared_size = max(self._compared_size, change.size)
             self._compare_gains(image - values, change.slack)
         self._method(position)
         if not self._operator.stage.at_rest.any():

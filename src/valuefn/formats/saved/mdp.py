@@ -44,7 +44,7 @@ def _describe_model(model: MDP) -> dict[str, Any]:
         "stage_of_step": np.array([numbers[stage] for stage in problem.stages], np.uint32),
         "allowed": origin.allowed,
         "payoffs_per_transition": origin.per_transition,
-        **({"criterion_is_fixed": True} if origin.tailored else {}),
+        "criterion_is_fixed": origin.tailored,
         "only_listed_pairs": origin.listed is problem.stages[0].pairs,
     }
 
@@ -81,7 +81,7 @@ def _restore_model(record: Record) -> MDP:
         stages[0].pairs if record.get("only_listed_pairs", bool) else None,
         record.array("allowed", np.bool_, *names.shape) if record.has("allowed") else None,
         record.get("payoffs_per_transition", bool),
-        record.has("criterion_is_fixed") and record.get("criterion_is_fixed", bool),
+        record.get("criterion_is_fixed", bool),
     )
     # Checking has divided the start by its sum again, which may have moved its last bits.
     return MDP._of(dataclasses.replace(problem, start=start), origin)

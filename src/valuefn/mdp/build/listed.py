@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from valuefn.core.arrays import NO_FLOATS, Bools, Floats, Indices, Ints, offsets
-from valuefn.core.jit import kernel
+from valuefn.core.arrays import NO_FLOATS, Bools, Floats, Ints
+from valuefn.core.sorting import counting_order
 from valuefn.core.threads import split
 from valuefn.mdp.build.names import Names
 from valuefn.mdp.build.rows import RUN_WEIGHT, Outcomes
@@ -48,9 +48,7 @@ def stage_from_listing(listing: Listing, terminal: Bools, names: Names) -> Stage
     if listing.targets.min(initial=0) == END:
         np.minimum(targets, terminal.size, out=targets)
         terminal = np.append(terminal, True)
-    first = offsets(np.bincount(listing.states, minlength=terminal.size))
-    order = np.empty(listing.states.size, np.intp)
-    _sort_by_state(listing.states.astype(np.uint32), first.copy(), order)
+    order, first = counting_order(listing.states, terminal.size)
     bounds = listing.starts.astype(np.uint32)
     starts, stops = bounds[:-1][order], bounds[1:][order]
     per_outcome, per_pair = listing.outcome_rewards, listing.pair_rewards
@@ -71,10 +69,3 @@ def stage_from_listing(listing: Listing, terminal: Bools, names: Names) -> Stage
         targets.size,
     )
     return build_stage(candidates, terminal, names)
-
-
-@kernel
-def _sort_by_state(states: Indices, cursors: Indices, order: Ints) -> None:
-    for pair in range(states.size):
-        order[cursors[states[pair]]] = pair
-        cursors[states[pair]] += 1
