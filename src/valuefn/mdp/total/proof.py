@@ -26,7 +26,7 @@ from valuefn.mdp.methods.auto import auto
 from valuefn.mdp.operator import Change, Position
 from valuefn.mdp.shaping import shaped_rewards
 from valuefn.mdp.storage import TERMINAL_ROW, Stage
-from valuefn.mdp.total.guess import settle_components
+from valuefn.mdp.total.guess import LARGEST_SETTLED, settle_components
 from valuefn.mdp.total.quotient import merge
 
 _FIRST_DURATION = 2e3  # assumed until a proof finds the real one
@@ -152,8 +152,10 @@ class TotalProver(Prover):
             np.empty(pairs.n_states),
             auto(operator, run),
         )
+        if np.diff(components.starts).max() <= LARGEST_SETTLED:
+            values[~pairs.terminal] = math.nan  # each then starts from its successors' level
         settle_components(operator.stage, components, values, 0.1, run, least_reward=-1e4)
-        values[np.isnan(values)] = 0.0
+        values[~(np.abs(values) <= longest)] = 0.0
         while run.iterations < _MOST_ITERATIONS and not run.out_of_time():
             run.iterations += 1
             change = operator.backup(values, image)
