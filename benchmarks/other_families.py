@@ -1,4 +1,4 @@
-"""Models unlike the gallery's, to show that the speed is not particular to those."""
+"""Models unlike the gallery's, with other structures to be quick on."""
 
 import numpy as np
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from valuefn.core.arrays import Actions, Floats, Indices
-from valuefn.core.jit import kernel, larger
+from valuefn.core.jit import helper, kernel, larger
 from valuefn.core.rounds import Tickets, next_ticket
 from valuefn.mdp.storage import AHEAD, expectation, prefetch_row
 
@@ -44,6 +44,16 @@ def greatest_rise(values: Floats, earlier: Floats) -> tuple[float, float]:
     return rise, size
 
 
+@helper
+def _widened(
+    extremes: tuple[float, float, float], new: float, old: float
+) -> tuple[float, float, float]:
+    """Take one more state into the greatest fall, rise and size. NaN makes the size infinite."""
+    (fall, rise, size), change = extremes, new - old
+    size = larger(abs(old) if change == change else math.inf, size)
+    return larger(-change, fall), larger(change, rise), size
+
+
 @kernel
 def back_up(
     low: int,
@@ -67,8 +77,21 @@ def back_up(
     ``means`` holds each row's mean, and ``ceilings + drift`` bounds each pair's worth. Either
     may be empty.
     """
-    fall = rise = -math.inf
-    size, one = 0.0, np.uint64(1)
+    extremes, one = (-math.inf, -math.inf, 0.0), np.uint64(1)
+    if discount and not (means.size or ceilings.size):
+        # The usual case has a loop of its own, which keeps its arrays in registers.
+        pair: Any = np.uint64(first[low])
+        for state in range(np.uint64(low), np.uint64(high)):
+            best, winner = -math.inf, pair
+            while pair < first[state + one]:
+                row = pair_rows[pair]
+                mean = expectation(starts[row], starts[row + one], targets, probabilities, values)
+                worth = rewards[pair] + discount * mean
+                winner, best = pair if worth > best else winner, larger(worth, best)
+                pair += one
+            out[state], choice[state] = best, winner
+            extremes = _widened(extremes, best, values[state])
+        return -extremes[0], extremes[1], extremes[2]
     for state in range(np.uint64(low), np.uint64(high)):
         begin, end = np.uint64(first[state]), np.uint64(first[state + one])
         chosen: Any = np.uint64(choice[state])
@@ -84,7 +107,7 @@ def back_up(
                 worth = rewards[pair] + discount * means[pair_rows[pair]]
                 if worth > best:
                     best, chosen = worth, pair
-        elif ceilings.size:
+        else:
             soon = choice[min(state + np.uint64(AHEAD), np.uint64(high - 1))]
             prefetch_row(starts[pair_rows[soon]], targets, probabilities)
             row = pair_rows[kept]
@@ -100,19 +123,9 @@ def back_up(
                     ceilings[pair] = worth - drift
                     if worth > best:
                         best, chosen = worth, pair
-        else:
-            best = -math.inf
-            for pair in range(begin, end):
-                row = pair_rows[pair]
-                mean = expectation(starts[row], starts[row + one], targets, probabilities, values)
-                worth = rewards[pair] + discount * mean
-                chosen = pair if worth > best else chosen
-                best = larger(worth, best)
         out[state], choice[state] = best, chosen
-        change = best - values[state]
-        rise, fall = larger(rise, change), larger(fall, -change)
-        size = larger(size, abs(values[state]) if change == change else math.inf)
-    return -fall, rise, size
+        extremes = _widened(extremes, best, values[state])
+    return -extremes[0], extremes[1], extremes[2]
 
 
 @kernel
