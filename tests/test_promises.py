@@ -104,11 +104,12 @@ def test_a_forked_child_can_use_threads_too():
 )
 def test_ctrl_c_stops_work_that_would_take_hours(method):
     model = vf.gallery.garnet(40_000, 1 - 1e-9, branching=3 if method == "linear_program" else 1)
-    vf.solve(vf.gallery.garnet(200, 0.9), method=method)
+    # Python drops an interrupt that lands in one of the compiler's clean-up callbacks.
+    vf.solve(vf.gallery.garnet(200, 0.99, branching=1), method=method)
     timer = threading.Timer(0.5, signal.raise_signal, [signal.SIGINT])
     timer.start()
     with pytest.raises(KeyboardInterrupt):
-        vf.solve(model, method=method)
+        vf.solve(model, method=method, time_limit=60)
 
 
 def test_importing_the_package_or_asking_for_help_loads_nothing_heavy():
