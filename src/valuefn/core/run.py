@@ -92,12 +92,12 @@ class Run:
         return Run(time_limit=left, max_iter=max_iter, threads=self.threads)
 
     def wait_for(
-        self, call: Callable[[], _Result], *, is_cancelled: bool = False
+        self, call: Callable[[], _Result], cancel: Callable[[], object] | None = None
     ) -> _Result | None:
         """Make a long call into native code, and still answer Ctrl-C and the time limit.
 
-        Returns None if time runs out. The call then finishes unheard in the background. If
-        the caller sees to it that it ``is_cancelled``, the process waits for it at exit.
+        Returns None if time runs out. The call is then asked to ``cancel``, and is given a
+        moment to do so. If it does not, it finishes unheard in the background.
         """
         outcome: Future[_Result] = Future()
 
@@ -107,10 +107,16 @@ class Run:
             except BaseException as error:
                 outcome.set_exception(error)
 
-        threading.Thread(target=work, daemon=not is_cancelled).start()
-        while not wait([outcome], timeout=0.02).done:
-            if self.out_of_time():
-                return None
+        threading.Thread(target=work, daemon=True).start()
+        try:
+            while not wait([outcome], timeout=0.02).done:
+                if self.out_of_time():
+                    return None
+        finally:
+            if cancel is not None and not outcome.done():
+                cancel()
+                # A thread that returns from C++ while Python is exiting aborts the process.
+                wait([outcome], timeout=0.5)
         return outcome.result()
 
 

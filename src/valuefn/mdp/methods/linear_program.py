@@ -73,10 +73,7 @@ def _maximise(rewards: Floats, flows: csr_array, supply: Floats, run: Run) -> Fl
         np.zeros(n_pairs, np.int32),  # no variable is an integer
     )
     solver.HandleUserInterrupt = True
-    try:
-        status = run.wait_for(solver.run, is_cancelled=True)
-    finally:
-        solver.cancelSolve()
+    status = run.wait_for(solver.run, cancel=solver.cancelSolve)
     if status is None or solver.getModelStatus() != highspy.HighsModelStatus.kOptimal:
         return None
     return np.array(solver.getSolution().col_value)
