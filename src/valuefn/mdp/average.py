@@ -13,12 +13,17 @@ from valuefn.core.rounding import UNIT
 from valuefn.core.run import Run
 from valuefn.mdp.bellman import StoredOperator
 from valuefn.mdp.build.names import Names
+from valuefn.mdp.build.stage import select
 from valuefn.mdp.certificate import RELATIVE_TOLERANCE, Certificate, Prover, typical_size
 from valuefn.mdp.driver import Answer, Method, iterate
 from valuefn.mdp.graph.components import closed_components
 from valuefn.mdp.methods.auto import auto
 from valuefn.mdp.operator import Change, Position
 from valuefn.mdp.storage import Pairs, Rows, Stage
+
+
+def _bias_size(values: Floats) -> float:
+    return typical_size(values - np.median(values))
 
 
 class _GainProver(Prover):
@@ -37,7 +42,7 @@ class _GainProver(Prover):
         return 1e-5 * reward_scale  # the bias may be far larger than any gain
 
     def scale(self, values: Floats, proof: Certificate) -> float:
-        bias = typical_size(values - np.median(values))
+        bias = _bias_size(values)
         gain = abs(proof.gain) if abs(proof.gain) > proof.error else 0.0
         return min(gain, bias) if gain and bias else gain or (bias if self._has_rest else 0.0)
 
@@ -51,7 +56,7 @@ class _SignProver(_GainProver):
 
 
 class _Averaging:
-    """Adapts a method: keeps values small and chains aperiodic, and watches for unequal gains."""
+    """Adapts a method: keeps values small, and watches for unequal gains."""
 
     def __init__(
         self,
@@ -117,22 +122,22 @@ def find_average(
     answer = iterate(operator, _GainProver(operator), averaging, initial, run)
     if answer.converged and not operator.stage.at_rest.any():
         side_job = run.side_job(max_iter=30)
-        side_job.tol = run.tol or RELATIVE_TOLERANCE * typical_size(
-            answer.values - np.median(answer.values)
-        )
+        side_job.tol = run.tol or RELATIVE_TOLERANCE * _bias_size(answer.values)
         answer.values[:] -= _long_run_mean(operator, answer.values, side_job)
     return answer
 
 
+def _unchecked_average(stage: Stage, prover: type[_GainProver], run: Run) -> Answer:
+    """Solve for a helper's gain, where one that differs by state is no fault of the user's."""
+    operator = StoredOperator(stage, 1.0, run.threads)
+    averaging = _Averaging(operator, auto(operator, run), None)
+    return iterate(operator, prover(operator), averaging, None, run)
+
+
 def _long_run_mean(solved: StoredOperator, values: Floats, run: Run) -> float:
     """The bias is the solution whose mean is 0 in the long run. That mean is itself a gain."""
-    pairs, choice = solved.pairs, solved.choice
-    first = np.arange(choice.size + 1, dtype=np.uint32)
-    stage = Stage(Pairs(pairs.rows, first, pairs.actions[choice], pairs.row[choice]), values)
-    operator = StoredOperator(stage, 1.0, run.threads)
-    return iterate(
-        operator, _GainProver(operator), _Averaging(operator, auto(operator, run), None), None, run
-    ).gain
+    chosen = select(solved.stage, solved.choice, np.arange(values.size + 1, dtype=np.uint32))
+    return _unchecked_average(Stage(chosen.pairs, values), _GainProver, run).gain
 
 
 def gain_sign(stage: Stage, own: Ints, owners: Ints, run: Run) -> tuple[int, Ints]:
@@ -149,9 +154,6 @@ def gain_sign(stage: Stage, own: Ints, owners: Ints, run: Run) -> tuple[int, Int
     numbers = np.arange(own.size, dtype=np.uint32)
     pairs = Pairs(copied, offsets(counts), numbers.astype(np.int32), numbers + np.uint32(1))
     run = Run(tol=0.0, max_iter=10_000, threads=run.threads)
-    operator = StoredOperator(Stage(pairs, stage.rewards[own]), 1.0, run.threads)
-    answer = iterate(
-        operator, _SignProver(operator), _Averaging(operator, auto(operator, run), None), None, run
-    )
+    answer = _unchecked_average(Stage(pairs, stage.rewards[own]), _SignProver, run)
     sign = int(np.sign(answer.gain)) if abs(answer.gain) > answer.error else 0
     return sign, own[answer.actions]

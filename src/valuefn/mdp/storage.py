@@ -42,12 +42,20 @@ class Rows(NamedTuple):
 
     def matrix(self, chosen: Ints, n_states: int) -> csr_array:
         """Return a copy of the chosen rows."""
-        from scipy.sparse import csr_array
+        starts, stops = self.starts[chosen], self.starts[chosen + 1]
+        return sparse_rows(starts, stops, self.targets, self.probabilities, n_states)
 
-        lengths = self.lengths()[chosen]
-        entries = ranges(self.starts[chosen], lengths)
-        parts = self.probabilities[entries], self.targets[entries], offsets(lengths)
-        return csr_array(parts, shape=(chosen.size, n_states))
+
+def sparse_rows(
+    starts: Indices, stops: Indices, targets: Indices, probabilities: Floats, n_states: int
+) -> csr_array:
+    """Return a matrix whose row ``i`` is a copy of the entries ``starts[i]:stops[i]``."""
+    from scipy.sparse import csr_array
+
+    lengths = stops - starts
+    entries = ranges(starts, lengths)
+    parts = probabilities[entries], targets[entries], offsets(lengths)
+    return csr_array(parts, shape=(starts.size, n_states))
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from valuefn.core.arrays import Floats, Indices, offsets, ranges
+from valuefn.core.arrays import Floats, Indices
 from valuefn.core.jit import kernel, larger
 from valuefn.core.threads import Block, run_blocks, split
-from valuefn.mdp.storage import Pairs, expectation
+from valuefn.mdp.storage import Pairs, expectation, sparse_rows
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -93,12 +93,7 @@ class Chain:
         return Residual(centre, max(high - centre, centre - low))
 
     def matrix(self) -> csr_array:
-        from scipy.sparse import csr_array
-
-        lengths = self.stops - self.starts
-        entries = ranges(self.starts, lengths)
-        parts = self.probabilities[entries], self.targets[entries], offsets(lengths)
-        return csr_array(parts, shape=(self.n_states, self.n_states))
+        return sparse_rows(*self.arrays, self.n_states)
 
     def sweep(self, values: Floats, out: Floats) -> tuple[float, float]:
         """Write ``r + discount * P values`` to ``out``; return the least and greatest change."""
