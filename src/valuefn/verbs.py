@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import importlib
+import inspect
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, overload
+from functools import cache
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 from valuefn.core.arrays import as_count
 from valuefn.core.run import ProgressOption, Run
@@ -24,44 +27,46 @@ if TYPE_CHECKING:
     from valuefn.mdp.solve import MethodName
 
 
-class _Family(NamedTuple):
-    solve: Callable[..., Any]
-    evaluate: Callable[..., Any]
-    simulate: Callable[..., Simulation]
+# Models are known by name, so that using one family imports no other. Each module named here
+# has those of the three verbs that its models support.
+_FAMILIES = {
+    ("valuefn", "MDP"): "mdp.family",
+    ("valuefn", "LQR"): "linear.family",
+    ("valuefn", "LQG"): "linear.family",
+    ("valuefn", "ControlProblem"): "nonlinear.family",
+    ("valuefn", "POMDP"): "pomdp.family",
+    ("valuefn", "Simulator"): "learn.family",
+    ("gymnasium", "Env"): "learn.family",
+    ("gymnasium", "VectorEnv"): "learn.family",
+}
 
 
-def _finite() -> _Family:
-    from valuefn.mdp.evaluation import evaluate_mdp, policy_table
-    from valuefn.mdp.simulation import simulate_mdp
-    from valuefn.mdp.solve import solve_mdp
-
-    def simulate(model: MDP, policy: PolicyLike, *options: Any) -> Simulation:
-        return simulate_mdp(policy_table(model, policy), *options)
-
-    return _Family(solve_mdp, evaluate_mdp, simulate)
+def _verb(model: object, verb: str) -> Callable[..., Any]:
+    kind: type = type(model)
+    return _verb_of_kind(kind, verb)
 
 
-def _linear() -> _Family:
-    from valuefn.linear.control.simulation import simulate
-    from valuefn.linear.control.solve import evaluate, solve
-
-    return _Family(solve, evaluate, simulate)
-
-
-# Models are known by name, so that using one family imports no other.
-_FAMILIES = {"MDP": _finite, "LQR": _linear, "LQG": _linear}
-_known: dict[type, _Family] = {}
-
-
-def _family(model: object) -> _Family:
-    kind = type(model)
-    if kind in _known:
-        return _known[kind]
+@cache
+def _verb_of_kind(kind: type, verb: str) -> Callable[..., Any]:
     for base in kind.__mro__:
-        if base.__module__.startswith("valuefn.") and base.__name__ in _FAMILIES:
-            return _known.setdefault(kind, _FAMILIES[base.__name__]())
+        home = _FAMILIES.get((base.__module__.partition(".")[0], base.__name__))
+        if home is not None:
+            found: Callable[..., Any] | None
+            found = getattr(importlib.import_module(f"valuefn.{home}"), verb, None)
+            if found is None:
+                raise TypeError(f"{verb} does not take a {kind.__name__}.")
+            return found
     hint = " Give it a cost, with valuefn.LQR or valuefn.LQG." * (kind.__name__ == "LinearSystem")
     raise TypeError(f"Expected a model, such as valuefn.MDP, not {kind.__name__}.{hint}")
+
+
+def _given(function: Callable[..., Any], subject: object, **options: object) -> dict[str, object]:
+    """The options that the caller set, if the family's function has a use for each."""
+    given = {name: value for name, value in options.items() if value is not None}
+    for name in given:
+        if name not in inspect.signature(function).parameters:
+            raise TypeError(f"{name}= does not apply to this {type(subject).__name__}.")
+    return given
 
 
 @overload
@@ -110,6 +115,7 @@ def solve(
     initial: object = None,
     threads: int | None = None,
     progress: ProgressOption = False,
+    max_memory: float | None = None,
 ) -> Any:
     """Find an optimal policy and its values, with proved bounds for a finite MDP.
 
@@ -137,9 +143,10 @@ def solve(
         >>> solution.values.round(6), solution.act(0)
         (array([26.244, 29.484, 33.484]), 'wait')
     """
-    family = _family(model)
+    solver = _verb(model, "solve")
+    options = _given(solver, model, max_memory=max_memory)
     with Run(tol, time_limit, max_iter, threads, progress) as run:
-        return family.solve(model, method, initial, run)
+        return solver(model, method, initial, run, **options)
 
 
 @overload
@@ -198,9 +205,9 @@ def evaluate(
         >>> vf.evaluate(forest, lambda age: "cut").values.round(6)
         array([0., 1., 2.])
     """
-    family = _family(model)
+    evaluator = _verb(model, "evaluate")
     with Run(tol, time_limit, max_iter, threads, progress) as run:
-        return family.evaluate(model, policy, method, initial, run)
+        return evaluator(model, policy, method, initial, run)
 
 
 @overload
@@ -234,6 +241,8 @@ def simulate(
     seed: Seed = 0,
     threads: int | None = None,
     progress: ProgressOption = False,
+    discount: float | None = None,
+    process_noise: ArrayLike | None = None,
 ) -> Simulation:
     """Sample episodes from the model's start.
 
@@ -251,8 +260,10 @@ def simulate(
         >>> low < solution.value < high
         True
     """
-    family = _family(model)
+    sampler = _verb(model, "simulate")
+    options = _given(sampler, model, discount=discount, process_noise=process_noise)
     episodes = as_count(episodes, name="episodes")
     steps = None if steps is None else as_count(steps, name="steps")
     with Run(threads=threads, progress=progress) as run:
-        return family.simulate(model, policy, episodes, steps, seed, run)
+        data: Simulation = sampler(model, policy, episodes, steps, seed, run, **options)
+        return data
