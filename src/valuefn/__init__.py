@@ -23,6 +23,11 @@ if TYPE_CHECKING:
     from valuefn.mdp.evaluation import MDPEvaluation
     from valuefn.mdp.model import MDP
     from valuefn.mdp.solution import MDPSolution
+    from valuefn.nonlinear.integration import rk4
+    from valuefn.nonlinear.linearize import linearize
+    from valuefn.nonlinear.mpc import MPC
+    from valuefn.nonlinear.problem import ControlProblem
+    from valuefn.nonlinear.solution import ControlSolution, Trajectory
     from valuefn.verbs import evaluate, simulate, solve
 
 __version__ = "0.1.0"
@@ -61,12 +66,21 @@ _HOMES = {
     "evaluate": "verbs",
     "simulate": "verbs",
     "solve": "verbs",
+    "ControlProblem": "nonlinear.problem",
+    "ControlSolution": "nonlinear.solution",
+    "Trajectory": "nonlinear.solution",
+    "MPC": "nonlinear.mpc",
+    "linearize": "nonlinear.linearize",
+    "rk4": "nonlinear.integration",
 }
 
 __all__ = [
     "LQG",
     "LQR",
     "MDP",
+    "MPC",
+    "ControlProblem",
+    "ControlSolution",
     "Controller",
     "ConvergenceError",
     "KalmanFilter",
@@ -84,6 +98,7 @@ __all__ = [
     "Simulation",
     "StateEstimates",
     "SteadyFilter",
+    "Trajectory",
     "Transitions",
     "evaluate",
     "fit_linear",
@@ -91,8 +106,10 @@ __all__ = [
     "gallery",
     "kalman_filter",
     "kalman_smoother",
+    "linearize",
     "load",
     "load_policy",
+    "rk4",
     "save",
     "simulate",
     "solve",

@@ -51,10 +51,10 @@ def _verb_of_kind(kind: type, verb: str) -> Callable[..., Any]:
     for base in kind.__mro__:
         home = _FAMILIES.get((base.__module__.partition(".")[0], base.__name__))
         if home is not None:
-            found: Callable[..., Any] | None
-            found = getattr(importlib.import_module(f"valuefn.{home}"), verb, None)
-            if found is None:
+            family = importlib.import_module(f"valuefn.{home}")
+            if not hasattr(family, verb):
                 raise TypeError(f"{verb} does not take a {kind.__name__}.")
+            found: Callable[..., Any] = getattr(family, verb)
             return found
     hint = " Give it a cost, with valuefn.LQR or valuefn.LQG." * (kind.__name__ == "LinearSystem")
     raise TypeError(f"Expected a model, such as valuefn.MDP, not {kind.__name__}.{hint}")

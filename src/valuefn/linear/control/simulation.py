@@ -96,7 +96,7 @@ def _roll(dynamics_t: Floats, states: Floats) -> None:
         multiply_add(at(states, t + 1), at(states, t + 1), 1.0, at(states, t), at(dynamics_t, t))
 
 
-def _draw(random: np.random.Generator, covariances: Floats, steps: int, count: int) -> Floats:
+def draw(random: np.random.Generator, covariances: Floats, steps: int, count: int) -> Floats:
     """Return ``(steps, count, n)`` normal vectors, for a stack of one or ``steps`` covariances."""
     roots = factors_of(np.ascontiguousarray(covariances))
     roots = roots[:, : roots.any(axis=(0, 2)).sum()]
@@ -114,7 +114,7 @@ def _play(
 ) -> Iterator[tuple[int, Floats, Floats, Floats]]:
     """Yield each stretch's start; and by step and episode ``(z, v)``, the cost, and ``s``."""
     random, (mean, cov) = generator(key), loop.start()
-    latest = mean + _draw(random, cov[None], 1, episodes)
+    latest = mean + draw(random, cov[None], 1, episodes)
     stride = 1 + _CHUNK // (max(episodes, loop.size) * loop.size)
     stretch = None
     for first in range(0, steps, stride):
@@ -122,7 +122,7 @@ def _play(
         if stretch is None or loop.model._horizon or first - stride < loop.settled_from:
             settled = loop.model._horizon is None and first >= loop.settled_from
             stretch = loop.stretch(first, first + 1 if settled else last)
-        states = np.concatenate([latest, _draw(random, stretch.noise, last - first, episodes)])
+        states = np.concatenate([latest, draw(random, stretch.noise, last - first, episodes)])
         _roll(stretch.dynamics.mT.copy(), states)
         deviations, latest = states[:-1] @ stretch.outputs.mT, states[-1:]
         yield first, deviations, _weigh(deviations, stretch.cost), states
@@ -149,11 +149,11 @@ def _replay(loop: Loop, episodes: int, steps: int, key: int) -> Steps:
         taken = deviations[:, :, n:] + window(model._costs.target_action, first, last)
         states[:, first : last + 1] = visited.swapaxes(0, 1)
         actions[:, first:last], costs[:, first:last] = taken.swapaxes(0, 1), paid.T
-    return _rows(model, states, actions, costs)
+    return episode_rows(model._horizon, states, actions, costs)
 
 
-def _rows(model: QuadraticModel, states: Floats, actions: Floats, costs: Floats) -> Steps:
-    ends, over = np.zeros(costs.shape, bool), costs.shape[1] == model._horizon
+def episode_rows(horizon: int | None, states: Floats, actions: Floats, costs: Floats) -> Steps:
+    ends, over = np.zeros(costs.shape, bool), costs.shape[1] == horizon
     ends[:, -1] = True
     before, taken, after = (
         part.reshape(costs.size, -1) for part in (states[:, :-1], actions, states[:, 1:])
@@ -163,7 +163,7 @@ def _rows(model: QuadraticModel, states: Floats, actions: Floats, costs: Floats)
     )
 
 
-def _chooser(model: QuadraticModel, policy: Any) -> Callable[[Floats, int], Any]:
+def chooser(policy: Any) -> Callable[[Floats, int], Any]:
     if isinstance(policy, Controller):
         return lambda seen, t: policy.step(seen)
     if isinstance(policy, Policy):
@@ -179,7 +179,7 @@ def _simulate_code(
     model: QuadraticModel, policy: Any, episodes: int, steps: int, key: int, run: Run
 ) -> Simulation:
     """Run the caller's code, which sees the state of an `LQR` and the sensors of an `LQG`."""
-    stacks, random, choose = model._system._stacks, generator(key), _chooser(model, policy)
+    stacks, random, choose = model._system._stacks, generator(key), chooser(policy)
     states, actions, costs = _room_for_rows(model, episodes, steps)
     A, B, C, offset, W, V = (window(stack, 0, steps) for stack in stacks[:6])
     A, B, C = (np.broadcast_to(stack, (steps, *stack.shape[1:])) for stack in (A, B, C))
@@ -188,10 +188,10 @@ def _simulate_code(
     for episode, (x, u) in enumerate(zip(states, actions, strict=True)):
         if isinstance(policy, Controller):
             policy.reset()
-        x[0] = stacks.initial_mean + _draw(random, stacks.initial_cov, 1, 1)
+        x[0] = stacks.initial_mean + draw(random, stacks.initial_cov, 1, 1)
         pushes, errors = (
-            (offset + _draw(random, W, steps, 1))[:, 0],
-            _draw(random, V, steps, 1)[:, 0],
+            (offset + draw(random, W, steps, 1))[:, 0],
+            draw(random, V, steps, 1)[:, 0],
         )
         for t in range(steps):
             seen = C[t] @ x[t] + errors[t] if model._observed else x[t].copy()
@@ -207,5 +207,5 @@ def _simulate_code(
     elif model._discount**steps > NEGLIGIBLE:  # nothing limits what unknown code may yet cost
         tail = (0.0 if independence(weights) >= 0 else -math.inf), math.inf
     return _simulation(
-        returns, steps, tail, functools.partial(_rows, model, states, actions, costs)
+        returns, steps, tail, functools.partial(episode_rows, model._horizon, states, actions, costs)
     )

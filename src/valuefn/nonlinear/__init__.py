@@ -1,0 +1,1 @@
+"""Control of nonlinear systems: tracing, linearisation, iLQR and DDP, and MPC."""

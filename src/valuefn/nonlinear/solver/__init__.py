@@ -1,0 +1,1 @@
+"""iLQR and DDP: two compiled passes, and the Python drivers that alternate them."""

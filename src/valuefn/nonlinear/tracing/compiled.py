@@ -1,0 +1,96 @@
+"""A problem's stages as machine code: values, first derivatives and second derivatives."""
+
+from __future__ import annotations
+
+import threading
+from typing import Any
+
+import casadi
+
+from valuefn.core.arrays import Floats
+from valuefn.nonlinear.functions import Functions
+from valuefn.nonlinear.stages import Addresses, Entries, Layout
+from valuefn.nonlinear.tracing.machine_code import Body, Loader, MachineCode
+from valuefn.nonlinear.tracing.trace import Trace
+
+_CASADI = threading.RLock()  # its expressions share nodes whose counts are not atomic
+
+
+class CompiledStages:
+    """Implements `stages.Stages`."""
+
+    def __init__(self, functions: Functions, parameters: Floats, *, curvature: bool = True) -> None:
+        self._layout, self._shape, self._code = functions.layout, parameters.shape, []
+        self._curvature = curvature
+        with _CASADI:
+            trace = Trace(self._layout.n, self._layout.m, parameters.shape)
+            moving = [trace.of(user) for user in functions.running]
+            final = [trace.of(user) for user in functions.final]
+            self.addresses = Addresses(*self._compile(trace, *moving), *self._compile(trace, *final))
+            self.steered = casadi.which_depends(moving[2], trace.action, 1, True)
+            self._has_fixed_length = trace.parameters.has_fixed_length
+
+    def fits(self, parameters: Floats) -> bool:
+        if self._has_fixed_length:
+            return parameters.shape == self._shape
+        return parameters.shape[1:] == self._shape[1:] and parameters.ndim == len(self._shape)
+
+    def entries(self, parameters: Floats, bounds: Floats) -> Entries:
+        return Entries(self.addresses, [], self)
+
+    def _compile(self, trace: Trace, following: Any, cost: Any, limits: Any) -> list[int]:
+        layout, cost = self._layout, cost if cost.numel() else casadi.SX(1, 1)
+        point = casadi.vertcat(trace.state, trace.action)
+        weights = casadi.SX.sym("weights", layout.n + layout.r)
+        outputs = casadi.vertcat(_padded(following, layout.n), _padded(limits, layout.r))
+        values = casadi.densify(casadi.vertcat(cost, outputs[layout.n :, 0], following))
+        slopes = casadi.jacobian(outputs, point)
+
+        def expansion(curved: Any) -> Any:
+            hessian = casadi.hessian(curved, point)[0]
+            wanted = casadi.Sparsity.upper(layout.n + layout.m)
+            hessian = casadi.project(hessian, hessian.sparsity() * wanted)
+            rows = casadi.vertcat(slopes, casadi.jacobian(cost, point), hessian)
+            return casadi.horzcat(rows, casadi.SX(rows.size1(), layout.stride - rows.size2())).T
+
+        inputs = point, weights
+        first = self._function(trace, inputs, expansion(cost), exact=False)
+        second = first
+        if self._curvature and (following.numel() or limits.numel()):
+            lagrangian = cost + casadi.dot(weights, outputs)
+            second = self._function(trace, inputs, expansion(lagrangian), exact=False)
+        return [self._function(trace, inputs, values, exact=True), first, second]
+
+    def _function(self, trace: Trace, inputs: tuple[Any, Any], result: Any, *, exact: bool) -> int:
+        """Compile code that writes the result's nonzero entries, column after column."""
+        body, parameters = Body("stage", exact=exact), trace.parameters
+        step = body.line(f"sitofp i64 {body.fields['step']} to double")
+        symbols = [*inputs, trace.step, parameters.whole, *(row for _, row in parameters.rows)]
+        loaders = [
+            body.reader(body.fields["point"]),
+            body.reader(body.fields["weights"]),
+            lambda _: step,
+            body.reader(body.fields["context"], 1),
+            *(_row_reader(body, trace, step, *lookup) for lookup in parameters.rows),
+        ]
+        places = result.sparsity().find()
+        function = casadi.Function("stage", symbols, [result], {"cse": True})
+        body.transcribe(function, loaders, lambda k, value: body.store(places[k], value))
+        self._code.append(MachineCode(body))
+        return self._code[-1].address
+
+
+def _padded(column: Any, size: int) -> Any:
+    return casadi.vertcat(column, casadi.SX(size - column.numel(), 1))
+
+
+def _row_reader(body: Body, trace: Trace, step: str, index: Any, row: Any) -> Loader:
+    """Read the row that ``index`` picks: from the end if negative, and the last if past it."""
+    count = casadi.SX.sym("count")
+    wrapped = casadi.floor(index + (index < 0) * count)
+    held = casadi.if_else(wrapped >= 0, casadi.fmin(wrapped, count - 1), 0)
+    function = casadi.Function("start", [trace.step, count], [1 + held * row.numel()])
+    found: list[str] = []
+    loaders = [lambda _: step, body.reader(body.fields["context"])]
+    body.transcribe(function, loaders, lambda _, value: found.append(value))
+    return body.reader(body.fields["context"], body.line(f"fptosi double {found[0]} to i64"))
