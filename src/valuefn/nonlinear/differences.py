@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import math
 from collections.abc import Callable, Generator
 from typing import Any
 
@@ -87,25 +88,28 @@ class _DifferencedStage:
                 except ArithmeticError:  # as `math` raises where NumPy gives infinity
                     out[place] = np.nan
 
-    def first(self, call: Call, weights: Floats | None = None) -> None:
+    def first(self, call: Call, *, second_order: bool = False) -> None:
         layout, size, point = self._layout, self._size, _at(call.point, self._size)
-        n, r = layout.n, layout.r
-        out = _at(call.out, layout.expansion_rows * layout.stride).reshape(-1, layout.stride)
-        hessian = out[n + r + 1 :][:size, :size]
-        hessian[:] = 0.0
-        for user, first_row in zip(self._stage, (0, n + r, n), strict=True):
+        n, r, columns = layout.n, layout.r, np.array(layout.columns[:size])
+        out = _at(call.out, math.prod(layout.expansion_shape)).reshape(layout.expansion_shape)
+        rows_of_hessian, hessian = n + 1 + r + columns, np.zeros((size, size))
+        weights = (call.slope, None, call.prices) if second_order else (None,) * 3
+        for user, first_row, address in zip(self._stage, (0, 0, n + 1), weights, strict=True):
             if user is None:
                 continue
-            rows, sample = slice(first_row, first_row + user.size), self._bound(user, call)
-            out[rows, :size] = _slopes(sample, *self._stencil(point, user.precision ** (1 / 3)))
-            factors = np.ones(1) if user is self._stage.cost else None
-            factors = weights[rows] if factors is None and weights is not None else factors
-            if factors is not None and factors.any():
-                stencil = self._stencil(point, user.precision ** (1 / 4))
-                hessian += _curvature(sample, factors, *stencil)
+            sample = self._bound(user, call)
+            slopes = _slopes(sample, *self._stencil(point, user.precision ** (1 / 3)))
+            if user is self._stage.cost:
+                out[rows_of_hessian, n], factors = slopes[0], np.ones(1)
+            else:
+                out[first_row : first_row + user.size, columns] = slopes
+                factors = _at(address, user.size) if address else np.zeros(1)
+            if factors.any():
+                hessian += _curvature(sample, factors, *self._stencil(point, user.precision**0.25))
+        out[rows_of_hessian[:, None], columns] = hessian
 
     def second(self, call: Call) -> None:
-        self.first(call, _at(call.weights, self._layout.n + self._layout.r))
+        self.first(call, second_order=True)
 
     def _stencil(self, point: Floats, spacing: float) -> tuple[Floats, Floats]:
         """A centre and steps that stay within the bounds, past which a simulator may clip."""
@@ -121,7 +125,7 @@ def _slopes(sample: _Sampled, centre: Floats, steps: Floats) -> Any:
 
 
 def _curvature(sample: _Sampled, factors: Floats, centre: Floats, steps: Floats) -> Any:
-    """The upper triangle of the Hessian of ``factors @ sample``."""
+    """The Hessian of ``factors @ sample``."""
     middle, moves = 2 * sample(centre), np.diag(steps)
 
     def bend(move: Floats) -> Any:
@@ -129,5 +133,5 @@ def _curvature(sample: _Sampled, factors: Floats, centre: Floats, steps: Floats)
 
     bends = np.diag([bend(move) for move in moves])
     for i, j in zip(*np.triu_indices(steps.size, 1), strict=True):
-        bends[i, j] = (bend(moves[i] + moves[j]) - bends[i, i] - bends[j, j]) / 2
+        bends[i, j] = bends[j, i] = (bend(moves[i] + moves[j]) - bends[i, i] - bends[j, j]) / 2
     return bends / np.outer(steps, steps)

@@ -34,13 +34,10 @@ class HeldRows(np.ndarray[Any, Any]):
         return array[()] if return_scalar else np.asarray(array)
 
 
-def culprit(error: BaseException, user: UserFunction) -> str:
+def culprit(error: BaseException | list[traceback.FrameSummary], user: UserFunction) -> str:
     """Name the deepest line of the user's own code on the way to an error."""
-    frames = [
-        frame
-        for frame in traceback.extract_tb(error.__traceback__)
-        if not frame.filename.startswith(_NOT_THE_USERS)
-    ]
+    stack = error if isinstance(error, list) else traceback.extract_tb(error.__traceback__)
+    frames = [frame for frame in stack if not frame.filename.startswith(_NOT_THE_USERS)]
     home = getattr(getattr(user.function, "__code__", None), "co_filename", None)
     own = [f for f in frames if f.filename == home or "site-packages" not in f.filename] or frames
     if not own:

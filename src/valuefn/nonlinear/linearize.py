@@ -58,12 +58,12 @@ def linearize(
         model = Model(given, derivatives, *start, values, first + steps, free, curvature=False)
     layout, entries, context = model.layout, model.stages.entries(values, free), context_of(values)
     points, results = np.hstack([states, actions]), np.empty((steps, 1 + layout.r + n))
-    slopes, expansion = np.empty((steps, n, n + m)), np.zeros((layout.expansion_rows, layout.stride))
+    slopes, expansion = np.empty((steps, n, n + m)), np.zeros(layout.expansion_shape)
     for k, point in enumerate(points):
         call_once(entries.addresses.values, point, context, first + k, results[k])
         call_once(entries.addresses.first, point, context, first + k, expansion)
         entries.check()
-        slopes[k] = expansion[:n, : n + m]
+        slopes[k] = expansion[:n, layout.columns]
     with np.errstate(all="ignore"):
         offset = results[:, -n:] - np.einsum("tij,tj->ti", slopes, points)
     for k, i in np.argwhere(~np.isfinite(offset))[:1]:

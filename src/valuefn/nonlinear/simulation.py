@@ -48,7 +48,7 @@ class _Player:
 
     def play(self, pushes: Floats, steps: int) -> float:
         """Return the cost of the first ``steps``, with the final cost if those are all."""
-        plan, whole = self.plan, steps == len(self.plan.changes)
+        plan, whole = self.plan, steps == len(self.plan.law)
         total = self._play_code(pushes, steps) if self._code is not None else None
         if total is None:
             total = plan.attempt(0.0, pushes, float(pushes.size > 0))

@@ -3,11 +3,14 @@
 Each stage is three C functions of one argument, a pointer to a `Call`:
 
 - *values* writes the cost, the constraints and the next state;
-- *first* writes an expansion: the Jacobians of the dynamics and the constraints, the cost's
-  gradient, and the upper triangle of its Hessian;
-- *second* adds to that Hessian those of the dynamics and the constraints, times ``weights``.
+- *first* writes an expansion: the Jacobians of the dynamics and the constraints, and the cost's
+  Hessian and gradient;
+- *second* adds to that Hessian those of the dynamics times ``slope``, and of the constraints times
+  ``prices``.
 
-An expansion's entries that are always zero are not written.
+An expansion has a column for each state, one for a constant 1, and one for each action. Its rows
+are the dynamics, that constant, the constraints, and then the Hessian, with the gradient in the
+constant's row and column. Entries that are always zero, or never read, need not be written.
 """
 
 from __future__ import annotations
@@ -24,15 +27,14 @@ from valuefn.core.arrays import Floats
 from valuefn.core.jit import instructions
 from valuefn.linear.matrices.views import Matrix, fields
 
+CALL_FIELDS = "point", "slope", "prices", "context", "step", "out"
 CALLBACK = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
 
 class Call(ctypes.Structure):
     """``point`` is the state and the action. ``context`` is made by `context_of`."""
 
-    _fields_ = tuple(
-        (name, ctypes.c_int64) for name in ["point", "weights", "context", "step", "out"]
-    )
+    _fields_ = tuple((name, ctypes.c_int64) for name in CALL_FIELDS)
 
 
 class Layout(NamedTuple):
@@ -48,16 +50,18 @@ class Layout(NamedTuple):
     n_final_constraints: int
     r: int
     width: int
-    stride: int  # of an expansion's rows, which start on cache lines
+    expansion_shape: tuple[int, int]
 
     @classmethod
     def of(cls, n: int, m: int, running: int, final: int) -> Layout:
         r = max(running, final)
-        return cls(n, m, running, final, r, n + m + 1 + r, -(-(n + m) // 8) * 8)
+        shape = 2 * (n + 1) + m + r, -(-(n + 1 + m) // 8) * 8  # rows start on cache lines
+        return cls(n, m, running, final, r, n + m + 1 + r, shape)
 
     @property
-    def expansion_rows(self) -> int:
-        return self.n + self.r + 1 + self.n + self.m
+    def columns(self) -> list[int]:
+        """Where an expansion has the entries of a point."""
+        return [*range(self.n), *range(self.n + 1, self.n + 1 + self.m)]
 
     def results(self) -> tuple[slice, slice, slice]:
         """Where *values* puts the next state, the cost and the constraints, as in a `Stage`."""
@@ -112,7 +116,7 @@ def context_of(parameters: Floats) -> Floats:
 
 def call_once(address: int, point: Floats, context: Floats, step: int, out: Floats) -> None:
     """Call *values* or *first* from Python."""
-    call = Call(point.ctypes.data, 0, context.ctypes.data, step, out.ctypes.data)
+    call = Call(point.ctypes.data, 0, 0, context.ctypes.data, step, out.ctypes.data)
     CALLBACK(address)(ctypes.addressof(call))
 
 
@@ -128,6 +132,6 @@ def _emit_call(context: Any, builder: Any, address: Any, *arguments: Any) -> Non
 
 @instructions(_emit_call)
 def call_stage(
-    address: int, point: Matrix, weights: Matrix, context: Matrix, step: int, out: Matrix
+    address: int, point: Matrix, slope: Matrix, prices: Matrix, context: Matrix, step: int, out: Matrix
 ) -> None:
     """Call one of a stage's functions from a kernel."""

@@ -40,7 +40,7 @@ _HEIGHTS = (8, 4, 2, 1) if LANES == 8 else (4, 2, 1)  # AVX-512 has twice the re
 _STRIP = _WIDEST * LANES
 # From this many multiplications BLAS wins, by its packing and its threads, or by not masking.
 _BLAS_FROM = 320**3 if LANES > 2 else 12**3
-_INLINE_DEPTH = 4  # up to which a call costs more than the product
+_INLINE_DEPTH = 5  # up to which a call costs more than the product
 _int = cgutils.intp_t
 
 binding.add_symbol(

@@ -13,7 +13,7 @@ LOW, HIGH, CHANGE, SIDE, _DIRECTION, BOX_ROWS = range(6)
 
 @routine
 def solve_box(box: Matrix, curvature: Matrix, slope: Matrix, wide: Matrix) -> None:
-    """Minimise ``d'Hd / 2 + slope d`` from ``d = 0``, by a primal active-set method.
+    """Minimise ``d'Hd / 2 + slope'd`` from ``d = 0``, by a primal active-set method.
 
     ``wide`` is room for ``H`` and one more column. It stops short if ``H`` is not positive
     definite in the entries that no bound holds, which the caller finds out when it factors those.
@@ -21,14 +21,14 @@ def solve_box(box: Matrix, curvature: Matrix, slope: Matrix, wide: Matrix) -> No
     m = box.columns
     for i in range(m):
         pinned = box[LOW, i] == box[HIGH, i]
-        below = pinned or (box[LOW, i] == 0.0 and slope[0, i] > 0.0)
-        above = box[HIGH, i] == 0.0 and slope[0, i] < 0.0
+        below = pinned or (box[LOW, i] == 0.0 and slope[i, 0] > 0.0)
+        above = box[HIGH, i] == 0.0 and slope[i, 0] < 0.0
         box[CHANGE, i], box[SIDE, i] = 0.0, -1.0 if below else 1.0 if above else 0.0
     settled = False
     for _ in range(8 * m + 8):  # a limit only for rounding: each round lowers the cost
         freed, pull = -1, 0.0
         for i in range(m):
-            gradient, free = slope[0, i], box[SIDE, i] == 0.0
+            gradient, free = slope[i, 0], box[SIDE, i] == 0.0
             for j in range(m):
                 gradient += curvature[i, j] * box[CHANGE, j]
                 wide[i, j] = curvature[i, j] if free and box[SIDE, j] == 0.0 else 1.0 * (i == j)

@@ -13,9 +13,10 @@ import numpy as np
 from valuefn.core.arrays import Floats
 from valuefn.core.errors import ModelError
 from valuefn.core.run import Run
-from valuefn.nonlinear.solver.descent import SHARES, Descent, Failure, convex_sweep, less, more
+from valuefn.nonlinear.solver.damping import Damping, Failure
+from valuefn.nonlinear.solver.descent import LEAST_SHARE
 from valuefn.nonlinear.stages import call_once
-from valuefn.nonlinear.solver.plan import Plan
+from valuefn.nonlinear.solver.plan import Plan, Sweep
 
 _MOST_ITERATIONS = 200
 _SHORT = 1e-6
@@ -38,31 +39,36 @@ def lay_out(plan: Plan, states: Floats) -> Floats:
     return gaps
 
 
-def close_gaps(descent: Descent, gaps: Floats, run: Run) -> None:
-    """Raises `Failure` with no plan that obeys the dynamics, unless a limit leaves one."""
-    plan, damping = descent.plan, 0.0
+def close_gaps(plan: Plan, gaps: Floats, run: Run) -> None:
+    """Leave a plan that obeys the dynamics, or raise `Failure`."""
+    damping = Damping()
     plan.reprice()
     for _ in range(_MOST_ITERATIONS):
-        found, damping = convex_sweep(plan, False, damping, gaps)
+        found = damping.convex_sweep(plan, False, gaps)
         if run.at_limit():
             break
-        # The merit may have to rise, so a step is judged by how well it was predicted.
-        slope = (plan.attempt(_SHORT, gaps, _SHORT - 1) - plan.merit) / _SHORT
-        bend = -found.saving - slope
-        for share in SHARES:
-            merit = plan.attempt(share, gaps, share - 1)
-            linear, square = share * slope, share**2 * bend
-            if merit - plan.merit <= linear + square + (abs(linear) + abs(square)) / 2 + 1e-9 * found.size:
-                plan.accept(merit)
-                run.iterations += 1
-                if share == 1:
-                    descent.history.append(plan.cost)
-                    return
-                gaps, damping = gaps * (1 - share), less(damping) if share >= 0.25 else damping
-                break
-        else:
-            damping = more(damping)
-    if math.isnan(merit := plan.attempt(0.0)):
+        share = _step(plan, gaps, found)
+        run.iterations += share > 0
+        if share == 1:
+            return
+        gaps = gaps * (1 - share)
+        if share >= 0.25:
+            damping.relax()
+        elif not share:
+            damping.increase()
+    if not plan.restart(plan.problem._start):
         raise Failure("No trajectory that obeys the dynamics was found near the guessed states.")
-    plan.accept(merit)
-    descent.history.append(plan.cost)
+
+
+def _step(plan: Plan, gaps: Floats, found: Sweep) -> float:
+    """Take a share of the step, and return it. The merit may rise, if about as predicted."""
+    slope = (plan.attempt(_SHORT, gaps, _SHORT - 1) - plan.merit) / _SHORT
+    share, bend = 1.0, -found.saving - slope
+    while share >= LEAST_SHARE:
+        merit, linear, square = plan.attempt(share, gaps, share - 1), share * slope, share**2 * bend
+        leeway = (abs(linear) + abs(square)) / 2 + 1e-9 * found.size
+        if merit - plan.merit <= linear + square + leeway:
+            plan.accept(merit)
+            return share
+        share /= 2
+    return 0.0

@@ -6,53 +6,67 @@ import numpy as np
 
 from valuefn.core.arrays import Floats
 from valuefn.core.run import Run
-from valuefn.nonlinear.solver.descent import Descent, Failure
+from valuefn.nonlinear.solver.damping import Failure, Unbounded
+from valuefn.nonlinear.solver.descent import Descent
 from valuefn.nonlinear.solver.plan import Plan
+from valuefn.nonlinear.stages import call_once
 
 #: The most that a constraint may pass 0 by; this share of its size, if that is below 1.
 FEASIBILITY = 1e-8
 _FIRST_STIFFNESS = 100.0  # a violation of the constraint's own size costs this many totals
-_GROWTH, _PROGRESS, _MOST_GROWTH = 10.0, 0.1, 1e16
+_GROWTH, _PROGRESS = 10.0, 0.1
+_HOPELESS, _SUSPECT = 1e12, 1e5  # growths of the stiffness
 _MOST_ROUNDS = 200
+_SAMPLES = 4
 
 
 class Lagrangian:
-    """Sets a plan's multipliers and stiffness. Each constraint has a stiffness of its own."""
+    """Sets a plan's multipliers and stiffness.
+
+    Its own arrays have two rows, for the running and the final constraints, and each constraint
+    has a stiffness of its own.
+    """
 
     def __init__(self, plan: Plan, *, start_is_given: bool = False) -> None:
         """With ``start_is_given``, constraints at step 0 that no action can change are left out."""
         layout, self._plan = plan.layout, plan
-        self._counts = np.zeros_like(plan.stiffness)
-        self._counts[:-1, : layout.n_constraints] = self._counts[-1, : layout.n_final_constraints] = 1
+        self._counts = counts = np.zeros_like(plan.stiffness)
+        counts[:-1, : layout.n_constraints] = counts[-1, : layout.n_final_constraints] = 1
         if start_is_given:
-            self._counts[0, : layout.n_constraints] = plan.problem._model.stages.steered
-        self._sizes = np.zeros((2, layout.r))
-        self._growth = np.ones((2, layout.r))
-        self._softest = self._growth
+            counts[0, : layout.n_constraints] = plan.problem._model.stages.steered
+        self._sizes = self._softest = self._stiffness = np.ones((2, layout.r))
 
     def _by_kind(self, entries: Floats) -> Floats:
-        """The largest entry of each running constraint, and those of the final ones."""
         return np.stack([entries[:-1].max(axis=0), entries[-1]])
 
-    def _measure(self) -> Floats:
-        plan = self._plan
-        sizes = self._by_kind(abs(plan.constraints))
-        self._sizes = np.maximum(self._sizes, sizes)
-        return sizes
+    def _measure(self, cost_size: float = 0.0) -> None:
+        """A constraint's size is what it changes by over the distance that the plan spans."""
+        plan, layout = self._plan, self._plan.layout
+        last, addresses = len(plan.law), plan.entries.addresses
+        slopes = np.zeros((2, layout.r))
+        for t in (*range(0, last, 1 + last // _SAMPLES), last):
+            expansion = np.zeros(layout.expansion_shape)
+            address = addresses.first if t < last else addresses.final_first
+            call_once(address, plan.path[t], plan.problem._context, plan.first_step + t, expansion)
+            found = abs(expansion[layout.n + 1 :][: layout.r]).max(axis=1)
+            slopes[t // last] = np.fmax(slopes[t // last], np.where(np.isfinite(found), found, 0))
+        plan.entries.check()
+        distances = self._by_kind(plan.constraints) / np.where(slopes > 0, slopes, np.inf)
+        span = max(np.ptp(plan.states, axis=0).max(), distances.max()) or 1.0
+        sizes = np.where(slopes > 0, slopes * span, self._by_kind(abs(plan.constraints)))
+        self._sizes = np.where(sizes > 0, sizes, 1.0)
+        cost_size = max(cost_size, abs(plan.costs).sum()) or 1.0
+        self._softest = _FIRST_STIFFNESS * cost_size / self._sizes**2
 
-    def prepare(self) -> None:
+    def prepare(self, cost_size: float = 0.0) -> None:
         """Choose the stiffness, from the sizes of the costs and the constraints along the plan."""
-        plan = self._plan
-        self._measure()
-        sizes = np.where(self._sizes > 0, self._sizes, 1.0)
-        self._softest = _FIRST_STIFFNESS * (abs(plan.costs).sum() or 1.0) / sizes**2
-        self._stiffen(1.0)
+        self._measure(cost_size)
+        self._stiffen(0.0)
 
     def _stiffen(self, factor: Floats | float) -> None:
         plan = self._plan
-        self._growth = np.maximum(self._growth * factor, 1.0)
-        stiffness = self._softest * self._growth
-        plan.stiffness[:-1], plan.stiffness[-1] = stiffness
+        self._stiffness = np.maximum(self._stiffness * factor, self._softest)
+        plan.stiffness[:-1], plan.stiffness[-1] = self._stiffness
         plan.stiffness *= self._counts
         plan.reprice()
 
@@ -67,27 +81,42 @@ class Lagrangian:
         return float((self._plan.constraints * self._counts).max(initial=0.0))
 
     def minimise(self, descent: Descent, run: Run) -> bool:
-        plan, before = self._plan, np.inf
-        for _ in range(_MOST_ROUNDS):
-            finished = descent.minimise(run)
+        plan, before, growth = self._plan, np.inf, np.ones_like(self._sizes)
+        coarseness = max(1.0, plan.problem._model.precision / 1e-10)
+        for rounds in range(_MOST_ROUNDS):
+            path, cost = plan.path.copy(), plan.cost
+            try:
+                finished = descent.minimise(run)
+            except Unbounded:  # perhaps only because the penalty is softer than the cost is concave
+                if growth.max() > _HOPELESS or self.violation <= FEASIBILITY:
+                    raise
+                plan.path, plan.cost, growth = path, cost, growth * _GROWTH**2
+                self._stiffen(_GROWTH**2)
+                continue
+            except Failure:
+                if growth.max() < _SUSPECT or self.violation <= FEASIBILITY:
+                    raise
+                break
             moved = np.maximum(plan.multipliers + plan.stiffness * plan.constraints, 0.0)
             # This is the violation, or the slack of a constraint that still has a price.
             errors = abs(moved - plan.multipliers) / np.where(self._counts, plan.stiffness, 1.0)
             errors = self._by_kind(np.maximum(errors, plan.constraints * self._counts))
-            allowed = np.maximum(1e-12 * self._measure(), FEASIBILITY * self._sizes.clip(max=1.0))
-            allowed *= max(1.0, plan.problem._model.precision / 1e-10)
             plan.multipliers[:] = moved
-            if not finished or (errors <= allowed).all():
+            if finished and not rounds and errors.any():
+                self._measure()  # the first guess may have been far off
+            allowed = np.clip(FEASIBILITY, 1e-13 * self._sizes, FEASIBILITY * self._sizes)
+            unmet = errors > coarseness * allowed
+            if not (finished and unmet.any()):
                 plan.reprice()
                 return finished
-            slow = (errors > allowed) & (errors > _PROGRESS * before)
-            if (self._growth[slow] >= _MOST_GROWTH).any():
+            factors = np.where(unmet & (errors > _PROGRESS * before), _GROWTH, 1.0)
+            growth, before = growth * factors, errors
+            if growth.max() > _HOPELESS:
                 break
-            self._stiffen(np.where(slow, _GROWTH, 1.0))
-            before = errors
-        raise Failure(self.unmet())
+            self._stiffen(factors if rounds else 0.0)
+        raise Failure(self._explain())
 
-    def unmet(self) -> str:
+    def _explain(self) -> str:
         excess = self._plan.constraints * self._counts
         t, j = np.unravel_index(excess.argmax(), excess.shape)
         name = f"final_constraints[{j}]" if t == len(excess) - 1 else f"constraints[{j}] at step {t}"

@@ -35,17 +35,20 @@ def _audible(work: int, kernel: Callable[..., Any]) -> Callable[..., Any]:
 
 
 class Plan:
-    """Attributes:
-    path: A row for each step, as `stages.Layout` describes. ``trial`` is a second one.
-    merit: The path's ``cost``, plus the penalty of its constraints.
-    multipliers: With ``stiffness``, the augmented Lagrangian: a column for each constraint.
+    """The arrays of one solve.
+
+    Attributes:
+        path: A row for each step, as `stages.Layout` describes. ``trial`` is a second one.
+        law: For each step, the gain, and in one more column minus the change of the action.
+        merit: The path's ``cost``, plus the penalty of its constraints.
+        multipliers: With ``stiffness``, the augmented Lagrangian: a column for each constraint.
     """
 
     def __init__(self, problem: ControlProblem) -> None:
         self.layout = layout = problem._model.layout
         steps, n, m = problem.horizon, layout.n, layout.m
         self.path, self.trial = np.zeros((steps + 1, layout.width)), np.zeros((steps + 1, layout.width))
-        self.changes, self.gains = np.zeros((steps, m)), np.zeros((steps, m, n))
+        self.law = np.zeros((steps, m, n + 1))
         self.multipliers, self.stiffness = np.zeros((2, steps + 1, layout.r))
         self.first_step, self.cost, self.merit = 0, math.nan, math.nan
         self._trial_cost = math.nan
@@ -69,6 +72,10 @@ class Plan:
         return self.path[:-1, self.layout.n : self.layout.n + self.layout.m]
 
     @property
+    def gains(self) -> Floats:
+        return self.law[:, :, :-1]
+
+    @property
     def costs(self) -> Floats:
         return self.path[:, self.layout.n + self.layout.m]
 
@@ -81,7 +88,7 @@ class Plan:
         """That of the actions at the step where the last sweep ended."""
         return self._buffers[-1]
 
-    def sweep(self, second_order: bool, damping: float, gaps: Floats = NO_ROWS) -> Sweep:
+    def sweep(self, second_order: bool, damping: float, convexity: float = 0.0, gaps: Floats = NO_ROWS) -> Sweep:
         problem, addresses = self.problem, self.entries.addresses
         found = self._sweep(
             addresses[1 + second_order],
@@ -89,14 +96,14 @@ class Plan:
             problem._context,
             self.first_step,
             self.path,
-            self.changes,
-            self.gains,
+            self.law,
             problem._bounds,
             problem._bounded,
             self.multipliers,
             self.stiffness,
             gaps,
             damping,
+            convexity,
             *self._buffers,
         )
         self.entries.check()
@@ -111,8 +118,7 @@ class Plan:
             problem._context,
             self.first_step,
             self.path,
-            self.changes,
-            self.gains,
+            self.law,
             problem._bounds,
             share,
             pushes,
@@ -151,6 +157,6 @@ class Plan:
             where = f"x[{t}] is the first state that is not finite: its entry {i} is"
             return ModelError(f"{what}, {where} {self.trial[t, i]}. {remedy}")
         for t, i in np.argwhere(bad[:, n + m :])[:1]:
-            name = "final_" * (t == len(bad) - 1) + (f"constraints[{i - 1}]" if i else "cost")
+            name = "final_" * int(t == len(bad) - 1) + (f"constraints[{i - 1}]" if i else "cost")
             return ModelError(f"{what}, {name} is {self.trial[t, n + m + i]} at step {t}. {remedy}")
         return ModelError(f"{what}, the total cost overflows. {remedy}")

@@ -12,7 +12,8 @@ from valuefn.core.run import Run
 from valuefn.nonlinear.arguments import as_actions, as_rows
 from valuefn.nonlinear.problem import ControlProblem
 from valuefn.nonlinear.solution import ControlSolution, Trajectory
-from valuefn.nonlinear.solver.descent import FIRST_ORDER_UNTIL, Descent, Failure
+from valuefn.nonlinear.solver.descent import FIRST_ORDER_UNTIL, Descent
+from valuefn.nonlinear.solver.damping import Damping, Failure
 from valuefn.nonlinear.solver.guess import close_gaps, lay_out
 from valuefn.nonlinear.solver.lagrangian import Lagrangian
 from valuefn.nonlinear.solver.plan import Plan
@@ -29,7 +30,7 @@ def require_method(method: str) -> None:
 
 def follow(plan: Plan, given: Trajectory) -> None:
     """Make a solution's law the plan's."""
-    horizon, (n, m) = len(plan.changes), plan.layout[:2]
+    horizon, (n, m) = len(plan.law), plan.layout[:2]
     if (given.states.shape[1], given.actions.shape) != (n, (horizon, m)):
         raise ModelError(
             f"The solution has states of shape {given.states.shape} and actions of shape "
@@ -72,11 +73,14 @@ class Planner:
             raise plan.blow_up("Under the initial actions", _REMEDY)
         plan.actions[:] = plan.actions.clip(*problem._bounds)
         gaps = lay_out(plan, states)
-        self._prepare_constraints(initial)
         try:
-            close_gaps(self._descent, gaps, run)
+            if self._lagrangian is not None:  # obeying the dynamics may cost far more than the guess
+                self._prepare_constraints(initial)
+                self._lagrangian.prepare(abs(Damping().convex_sweep(plan, False, gaps).saving))
+            close_gaps(plan, gaps, run)
         except Failure as failure:
             raise ConvergenceError(str(failure)) from None
+        self._descent.history.append(plan.cost)
 
     def _prepare_constraints(self, initial: object) -> None:
         if self._lagrangian is not None:
@@ -88,7 +92,7 @@ class Planner:
     def advance(self, state: Floats) -> bool:
         """Shift the plan by a step, and follow it from ``state``. False if that blows up."""
         plan = self.plan
-        shift(plan.path, plan.gains)
+        shift(plan.path, plan.law)
         plan.first_step += 1
         if self._lagrangian is not None:
             self._lagrangian.shift()

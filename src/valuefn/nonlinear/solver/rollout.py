@@ -19,8 +19,7 @@ def roll(
     context: Floats,
     first_step: int,
     plan: Floats,
-    changes: Floats,
-    gains: Floats,
+    law: Floats,
     bounds: Floats,
     share: float,
     pushes: Floats,
@@ -29,21 +28,21 @@ def roll(
 ) -> float:
     """Fill the path ``out`` from its first state, and return its cost, or NaN if it blows up.
 
-    The action is the plan's, plus ``share`` of its change, less the gain times the state's
-    distance from the plan. ``push_share`` of each of ``pushes`` is added to the next state.
+    The action is the plan's, less ``law[t] @ (x - the plan's x, share)``, within the bounds.
+    ``push_share`` of each of ``pushes`` is added to the next state.
     """
-    steps, m, n = gains.shape
+    steps, m, n = len(law), law.shape[1], law.shape[2] - 1
     old, new, limits, known = view(plan), view(out), view(bounds), view(context)
     total = 0.0
     for t in range(steps):
-        gain = at(gains, t)
+        gain = at(law, t)
         for i in range(m):
-            action = old[t, n + i] + share * view(changes)[t, i]
+            action = old[t, n + i] - share * gain[i, n]
             for j in range(n):
                 action -= gain[i, j] * (new[t, j] - old[t, j])
             action = limits[0, i] if action < limits[0, i] else action
             new[t, n + i] = limits[1, i] if action > limits[1, i] else action
-        call_stage(values, row(new, t), known, known, first_step + t, block(new, t, n + m, 1, 1))
+        call_stage(values, row(new, t), known, known, known, first_step + t, block(new, t, n + m, 1, 1))
         total += new[t, n + m]
         for j in range(n):
             if push_share != 0.0:
@@ -51,7 +50,7 @@ def roll(
             if not math.isfinite(new[t + 1, j]):
                 return math.nan
     last = block(new, steps, n + m, 1, 1)
-    call_stage(final_values, row(new, steps), known, known, first_step + steps, last)
+    call_stage(final_values, row(new, steps), known, known, known, first_step + steps, last)
     return total + last[0, 0]
 
 
@@ -69,11 +68,10 @@ def penalty(path: Floats, multipliers: Floats, stiffness: Floats) -> float:
 
 
 @kernel
-def shift(plan: Floats, gains: Floats) -> None:
+def shift(plan: Floats, law: Floats) -> None:
     """Drop a plan's first step, and repeat its last action and gain."""
-    steps, m, n = gains.shape
-    path = view(plan)
+    steps, m, n = len(law), law.shape[1], law.shape[2] - 1
+    path, flat = view(plan), view(law)
     copy(block(path, steps, n, 1, m), block(path, steps - 1, n, 1, m))
     copy(block(path, 0, 0, steps, n + m), block(path, 1, 0, steps, n + m))
-    flat = view(gains)
-    copy(block(flat, 0, 0, steps - 1, m * n), block(flat, 1, 0, steps - 1, m * n))
+    copy(block(flat, 0, 0, steps - 1, flat.columns), block(flat, 1, 0, steps - 1, flat.columns))

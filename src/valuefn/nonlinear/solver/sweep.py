@@ -1,6 +1,8 @@
 """The backward pass: a quadratic model of the cost to go, and the feedback law that minimises it.
 
-Derivatives are taken as the pass goes, into one buffer, so only the law takes memory by the step.
+The state is extended by a constant 1. Slopes and gaps are then one more column of each matrix, and
+LQR's Riccati step does all the work. Derivatives are taken as the pass goes, into one buffer, so
+only the law takes memory by the step.
 """
 
 from __future__ import annotations
@@ -18,24 +20,15 @@ from valuefn.linear.control.riccati_step import (
     expand_action,
     expand_state,
     minimise,
-    minimise_slope,
     step_workspace,
 )
-from valuefn.linear.matrices.entries import (
-    accumulate,
-    copy,
-    inner,
-    is_finite,
-    mirror,
-    set_diagonal,
-    transpose,
-)
-from valuefn.linear.matrices.products import multiply_add, row
+from valuefn.linear.matrices.entries import accumulate, copy, is_finite, mirror, set_diagonal
+from valuefn.linear.matrices.products import row
 from valuefn.linear.matrices.views import Matrix, at, block, scratch, view
 from valuefn.nonlinear.solver.box import BOX_ROWS, CHANGE, HIGH, LOW, SIDE, solve_box
 from valuefn.nonlinear.stages import Layout, call_stage
 
-_LATER, _NOW, _CROSS, _BOX, _BOX_WORK, _SCALES, _END = range(SLOTS, SLOTS + 7)
+_LATER, _NOW, _BOX, _BOX_WORK, _SCALES, _END = range(SLOTS, SLOTS + 6)
 
 #: How a sweep ended. For the last two, it also says at which step.
 DONE, NOT_CONVEX, NOT_FINITE = range(3)
@@ -43,49 +36,64 @@ DONE, NOT_CONVEX, NOT_FINITE = range(3)
 
 def sweep_buffers(layout: Layout) -> tuple[Floats, Floats, Floats, Floats]:
     """The last four arguments of `sweep`."""
-    n, m, r = layout.n, layout.m, layout.r
-    room = np.empty((layout.expansion_rows + 1, layout.stride))
-    return step_workspace(n, m, _END - SLOTS), room, np.empty(n + r), np.empty((m, m))
+    space, m = step_workspace(layout.n + 1, layout.m, _END - SLOTS), layout.m
+    return space, np.empty(layout.expansion_shape), np.empty(layout.r), np.empty((m, m))
 
 
 @routine
 def _stiffen(out: Matrix, normal: Matrix, spring: float, first_row: int, first_column: int) -> None:
-    """Add a block of ``spring * outer(normal, normal)``: the curvature of an active penalty."""
+    """Add a block of ``spring * outer(normal, normal)``: the model of an active penalty."""
     for i in range(out.rows):
         factor = spring * normal[0, first_row + i]
         if factor != 0.0:
             accumulate(row(out, i), factor, block(normal, 0, first_column, 1, out.columns))
 
 
+@routine
+def _convexify(X: Matrix, H: Matrix, Q: Matrix, cross: Matrix, R: Matrix, share: float) -> None:
+    """Add a share of what makes the cost's Hessian diagonally dominant, and so semidefinite."""
+    m, n = R.rows, Q.rows - 1
+    for i in range(n):
+        lack = -Q[i, i]
+        for j in range(n):
+            lack += abs(Q[min(i, j), max(i, j)]) if i != j else 0.0
+        for j in range(m):
+            lack += abs(cross[j, i])
+        X[i, i] += share * max(lack, 0.0)
+    for i in range(m):
+        lack = -R[i, i]
+        for j in range(n):
+            lack += abs(cross[i, j])
+        for j in range(m):
+            lack += abs(R[i, j]) if i != j else 0.0
+        H[i, i] += share * max(lack, 0.0)
+
+
 @helper
 def _damp(H: Matrix, slope: Matrix, action: Matrix, scales: Matrix, damping: float) -> None:
     """Add to each action's curvature a share of the largest it has had, so units do not matter."""
     for i in range(H.rows):
-        scale = scales[0, i] = max(scales[0, i], abs(H[i, i]))
+        scale = scales[0, i] = max(scales[0, i], H[i, i])
         if scale == 0.0:
-            scale = abs(slope[0, i]) / (1.0 + abs(action[0, i])) or 1.0
+            scale = abs(H[i, i]) + abs(slope[i, 0]) / (1.0 + abs(action[0, i])) or 1.0
         H[i, i] += damping * scale
 
 
 @routine
-def _hold_at_bounds(box: Matrix, H: Matrix, G: Matrix, slopes: Matrix) -> float:
-    """Put the changes that bounds hold into the model, leaving it free in the other actions.
-
-    Returns what those changes save.
-    """
-    m, n, saving = G.rows, G.columns, 0.0
+def _hold_at_bounds(box: Matrix, H: Matrix, G: Matrix, X: Matrix) -> None:
+    """Put the changes that bounds hold into the model, leaving it free in the other actions."""
+    m, n = G.rows, G.columns - 1
     for i in range(m):
         if box[SIDE, i] != 0.0:
             change = box[CHANGE, i]
-            saving -= change * (slopes[0, n + i] + 0.5 * H[i, i] * change)
-            for j in range(n):
-                slopes[0, j] += change * G[i, j]
-                G[i, j] = 0.0
+            X[n, n] += change * (G[i, n] + H[i, i] * change)
+            for j in range(n + 1):
+                X[j, n] += change * G[i, j]
             for j in range(m):
-                slopes[0, n + j] += change * H[i, j]
+                G[j, n] += change * H[i, j]
                 H[i, j] = H[j, i] = 0.0
-            H[i, i], slopes[0, n + i] = 1.0, 0.0
-    return saving
+            set_diagonal(row(G, i), 0.0)
+            H[i, i] = 1.0
 
 
 @kernel
@@ -95,95 +103,89 @@ def sweep(
     context: Floats,
     first_step: int,
     plan: Floats,
-    changes: Floats,
-    gains: Floats,
+    law: Floats,
     bounds: Floats,
     bounded: bool,
     multipliers: Floats,
     stiffness: Floats,
     gaps: Floats,
     damping: float,
+    convexity: float,
     space: Floats,
     room: Floats,
     prices: Floats,
     last_curvature: Floats,
 ) -> tuple[int, int, float, float, float]:
-    """Fill ``changes`` and ``gains``. ``gaps``, if any, are ``f(x[t], u[t]) - x[t + 1]``.
+    """Fill ``law``. ``gaps``, if there are any, are ``f(x[t], u[t]) - x[t + 1]``.
 
     Returns how it ended and at which step; what the law is predicted to save; the sum of the
     costs' sizes; and that of ``|slope * entry|``, which says what rounding the plan can cost.
     """
-    steps, m, n = gains.shape
-    r = multipliers.shape[1]
+    steps, m, e = law.shape
+    n, r = e - 1, prices.size
     path, work, known, expansion = view(plan), view(space), view(context), view(room)
-    jacobian = block(expansion, 0, 0, n + r, n + m)
-    gradient = block(expansion, n + r, 0, 1, n + m)
-    hessian = block(expansion, n + r + 1, 0, n + m, n + m)
-    slopes = block(expansion, 2 * n + m + r + 1, 0, 1, n + m)
-    weights = view(prices)
-    slope, action_slope = block(weights, 0, 0, 1, n), block(slopes, 0, n, 1, m)
-    A, B = block(jacobian, 0, 0, n, n), block(jacobian, 0, n, n, m)
-    later, now = scratch(work, _LATER, n, n), scratch(work, _NOW, n, n)
-    H, G, cross = curvature(work, n, m), coupling(work, n, m), scratch(work, _CROSS, m, n)
+    A, B = block(expansion, 0, 0, e, e), block(expansion, 0, e, e, m)
+    Q, cross = block(expansion, e + r, 0, e, e), block(expansion, 2 * e + r, 0, m, e)
+    R = block(expansion, 2 * e + r, e, m, m)
+    later, now = scratch(work, _LATER, e, e), scratch(work, _NOW, e, e)
+    H, G = curvature(work, e, m), coupling(work, e, m)
     box, scales = scratch(work, _BOX, BOX_ROWS, m), scratch(work, _SCALES, 1, m)
     set_diagonal(scales, 0.0)
+    set_diagonal(later, 0.0)
     saving = size = leverage = 0.0
     for t in range(steps, -1, -1):
-        if t >= steps - 1:
-            set_diagonal(block(expansion, 0, 0, 2 * n + m + r + 1, n + m), 0.0)
-        if t == steps:
-            set_diagonal(slope, 0.0)
-        elif len(gaps):
-            gap = row(view(gaps), t)
-            saving -= 0.5 * inner(slope, gap)
-            multiply_add(slope, slope, 1.0, gap, later)
-            saving -= 0.5 * inner(slope, gap)
+        point, is_final = row(path, t), t == steps
+        if t >= steps - 1:  # the two stages write different entries
+            set_diagonal(expansion, 0.0)
+            A[n, n] = 1.0
         for j in range(r):
-            weights[0, n + j] = max(multipliers[t, j] + stiffness[t, j] * path[t, n + m + 1 + j], 0.0)
-        point = row(path, t)
-        call_stage(expand if t < steps else final_expand, point, weights, known, first_step + t, expansion)
-        multiply_add(slopes, gradient, 1.0, weights, jacobian)
-        size += abs(point[0, n + m])
-        for j in range(n + m if t < steps else n):
-            leverage += abs(slopes[0, j] * point[0, j])
-        if t == steps:
-            copy(now, block(hessian, 0, 0, n, n))
+            prices[j] = max(multipliers[t, j] + stiffness[t, j] * point[0, e + m + j], 0.0)
+        address = final_expand if is_final else expand
+        call_stage(address, point, row(later, n), view(prices), known, first_step + t, expansion)
+        if is_final:
+            copy(now, Q)
         else:
-            action_cost = block(hessian, n, n, m, m)
-            if m > 1:
-                mirror(action_cost)
-            transpose(cross, block(hessian, 0, n, n, m))
-            expand_action(work, A, B, action_cost, cross, later, 1.0)
-            expand_state(work, now, A, block(hessian, 0, 0, n, n), later, 1.0)
+            for j in range(n if len(gaps) else 0):
+                A[j, n] = gaps[t, j]
+            expand_action(work, A, B, R, cross, later, 1.0)
+            expand_state(work, now, A, Q, later, 1.0)
+        if convexity > 0.0:
+            _convexify(now, H, Q, cross, R, convexity)
         for j in range(r):
-            if weights[0, n + j] > 0.0:
-                normal = row(jacobian, n + j)
-                _stiffen(now, normal, stiffness[t, j], 0, 0)
-                _stiffen(G, normal, stiffness[t, j], n, 0)
-                _stiffen(H, normal, stiffness[t, j], n, n)
-        convex = True
-        if t == steps:
+            spring = stiffness[t, j]
+            # Active at exactly 0 too, or an equality that the guess meets would go unseen.
+            if spring > 0.0 and multipliers[t, j] + spring * point[0, e + m + j] >= 0.0:
+                normal, level = row(expansion, e + j), now[n, n]
+                normal[0, n] = prices[j] / spring
+                _stiffen(now, normal, spring, 0, 0)
+                _stiffen(G, normal, spring, e, 0)
+                _stiffen(H, normal, spring, e, e)
+                now[n, n] = level
+        for j in range(n):
+            leverage += abs(now[j, n] * point[0, j])
+        size += abs(point[0, n + m])
+        if is_final:
             mirror(now)
             convex = is_finite(now)
         else:
+            slope, action = block(G, 0, n, m, 1), block(point, 0, n, 1, m)
             if damping > 0.0:
-                _damp(H, action_slope, block(point, 0, n, 1, m), scales, damping)
+                _damp(H, slope, action, scales, damping)
             if bounded:
                 for i in range(m):
-                    box[LOW, i] = bounds[0, i] - point[0, n + i]
-                    box[HIGH, i] = bounds[1, i] - point[0, n + i]
-                solve_box(box, H, action_slope, scratch(work, _BOX_WORK, m, m + 1))
-                saving += _hold_at_bounds(box, H, G, slopes)
-            copy(view(last_curvature), H)
-            convex = minimise(work, now, at(gains, t)) > 0.0
-        if not (convex and math.isfinite(leverage)):
-            finite = is_finite(block(expansion, 0, 0, 2 * n + m + r + 1, n + m))
-            return NOT_CONVEX if finite else NOT_FINITE, t, 0.0, size, 0.0
-        if t < steps:
-            saving += 0.5 * minimise_slope(work, block(slopes, 0, 0, 1, n), action_slope)
+                    box[LOW, i] = bounds[0, i] - action[0, i]
+                    box[HIGH, i] = bounds[1, i] - action[0, i]
+                solve_box(box, H, slope, scratch(work, _BOX_WORK, m, m + 1))
+                _hold_at_bounds(box, H, G, now)
             for i in range(m):
-                held = bounded and box[SIDE, i] != 0.0
-                changes[t, i] = box[CHANGE, i] if held else action_slope[0, i]
-        copy(slope, block(slopes, 0, 0, 1, n))
+                leverage += abs(slope[i, 0] * action[0, i])
+            copy(view(last_curvature), H)
+            convex = minimise(work, now, at(law, t)) > 0.0
+            for i in range(m if bounded else 0):
+                if box[SIDE, i] != 0.0:
+                    law[t, i, n] = -box[CHANGE, i]
+        saving = -0.5 * now[n, n]
+        if not (convex and math.isfinite(leverage + saving)):
+            return NOT_CONVEX if is_finite(expansion) else NOT_FINITE, t, 0.0, size, 0.0
         later, now = now, later
-    return DONE if math.isfinite(saving) else NOT_CONVEX, 0, saving, size, leverage
+    return DONE, 0, saving, size, leverage

@@ -40,35 +40,38 @@ class CompiledStages:
 
     def _compile(self, trace: Trace, following: Any, cost: Any, limits: Any) -> list[int]:
         layout, cost = self._layout, cost if cost.numel() else casadi.SX(1, 1)
-        point = casadi.vertcat(trace.state, trace.action)
-        weights = casadi.SX.sym("weights", layout.n + layout.r)
-        outputs = casadi.vertcat(_padded(following, layout.n), _padded(limits, layout.r))
-        values = casadi.densify(casadi.vertcat(cost, outputs[layout.n :, 0], following))
-        slopes = casadi.jacobian(outputs, point)
-
-        def expansion(curved: Any) -> Any:
-            hessian = casadi.hessian(curved, point)[0]
-            wanted = casadi.Sparsity.upper(layout.n + layout.m)
-            hessian = casadi.project(hessian, hessian.sparsity() * wanted)
-            rows = casadi.vertcat(slopes, casadi.jacobian(cost, point), hessian)
-            return casadi.horzcat(rows, casadi.SX(rows.size1(), layout.stride - rows.size2())).T
-
-        inputs = point, weights
-        first = self._function(trace, inputs, expansion(cost), exact=False)
-        second = first
-        if self._curvature and (following.numel() or limits.numel()):
-            lagrangian = cost + casadi.dot(weights, outputs)
-            second = self._function(trace, inputs, expansion(lagrangian), exact=False)
+        n, r, point = layout.n, layout.r, casadi.vertcat(trace.state, trace.action)
+        inputs = point, casadi.SX.sym("slope", n), casadi.SX.sym("prices", r)
+        moved, limits = _padded(following, n), _padded(limits, r)
+        values = casadi.densify(casadi.vertcat(cost, limits, following))
+        slopes = casadi.jacobian(casadi.vertcat(moved, casadi.SX(1, 1), limits), point)
+        gradient = casadi.jacobian(cost, point)
+        first = second = self._function(trace, inputs, self._expansion(slopes, gradient, cost, point))
+        if self._curvature and (following.numel() or limits.nnz()):
+            whole = cost + casadi.dot(inputs[1], moved) + casadi.dot(inputs[2], limits)
+            second = self._function(trace, inputs, self._expansion(slopes, gradient, whole, point))
         return [self._function(trace, inputs, values, exact=True), first, second]
 
-    def _function(self, trace: Trace, inputs: tuple[Any, Any], result: Any, *, exact: bool) -> int:
+    def _expansion(self, slopes: Any, gradient: Any, curved: Any, point: Any) -> Any:
+        """Lay the derivatives out as `stages` describes, with rows and columns exchanged."""
+        n, (rows, width) = self._layout.n, self._layout.expansion_shape
+        upper = casadi.triu(casadi.hessian(curved, point)[0])
+        hessian = casadi.triu2symm(upper)
+        out, columns, first = casadi.SX(rows, width), self._layout.columns, slopes.size1()
+        out[:first, columns] = slopes
+        out[first : first + n, :n] = upper[:n, :n]
+        out[first : first + n, n] = gradient[0, :n].T
+        out[first + n + 1 :, columns] = hessian[n:, :]
+        out[first + n + 1 :, n] = gradient[0, n:].T
+        return out.T
+
+    def _function(self, trace: Trace, inputs: tuple[Any, ...], result: Any, *, exact: bool = False) -> int:
         """Compile code that writes the result's nonzero entries, column after column."""
         body, parameters = Body("stage", exact=exact), trace.parameters
         step = body.line(f"sitofp i64 {body.fields['step']} to double")
         symbols = [*inputs, trace.step, parameters.whole, *(row for _, row in parameters.rows)]
         loaders = [
-            body.reader(body.fields["point"]),
-            body.reader(body.fields["weights"]),
+            *(body.reader(body.fields[name]) for name in ("point", "slope", "prices")),
             lambda _: step,
             body.reader(body.fields["context"], 1),
             *(_row_reader(body, trace, step, *lookup) for lookup in parameters.rows),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import struct
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,10 +14,13 @@ from llvmlite import binding
 from numba.core.codegen import get_host_cpu_features
 
 from valuefn.core.errors import ModelError
+from valuefn.nonlinear.stages import CALL_FIELDS
 
 #: The most instructions in one function, which take about a minute to compile.
 MOST_INSTRUCTIONS = 5_000_000
-_PIECE = 400  # instructions in a basic block: LLVM's time grows faster than a block's length
+
+# Optimised code is about twice as fast, but takes five times as long to make.
+_MOST_OPTIMISED = 6_000
 
 _ONE, _ZERO = "1.0", "0.0"
 _ARITHMETIC = {"ADD": "fadd", "SUB": "fsub", "MUL": "fmul", "DIV": "fdiv"}
@@ -53,10 +57,9 @@ class Body:
         self.name, self.declarations = name, set[str]()
         self._flags = "" if exact else "contract arcp "
         self._lines: list[str] = []
-        kinds = {"point": "ptr", "weights": "ptr", "context": "ptr", "step": "i64", "out": "ptr"}
         self.fields = {
-            field: self.line(f"load {kind}, ptr {self._place('%call', i)}")
-            for i, (field, kind) in enumerate(kinds.items())
+            field: self.line(f"load {'i64' if field == 'step' else 'ptr'}, ptr {self._place('%call', i)}")
+            for i, field in enumerate(CALL_FIELDS)
         }
 
     def line(self, text: str) -> str:
@@ -166,11 +169,13 @@ class MachineCode:
     def __init__(self, body: Body) -> None:
         name, features = _processor()
         machine = binding.Target.from_default_triple().create_target_machine(
-            name, features, opt=1 if len(body) <= int(__import__("os").environ.get("LIM", 5000)) else 0, jit=True
+            name, features, opt=int(len(body) <= _MOST_OPTIMISED), jit=True
         )
-        self._context = binding.create_context()
+        context = binding.create_context()
         text = "\n".join([*sorted(body.declarations), str(body)])
-        module = binding.parse_assembly(text, self._context)
-        self._engine = binding.create_mcjit_compiler(module, machine)
-        self._engine.finalize_object()
-        self.address: int = self._engine.get_function_address(body.name)
+        module = binding.parse_assembly(text, context)
+        engine = binding.create_mcjit_compiler(module, machine)
+        engine.finalize_object()
+        self.address: int = engine.get_function_address(body.name)
+        # The collector would free the two in any order, but the engine needs its context.
+        weakref.finalize(self, lambda: (engine.close(), context.close())).atexit = False

@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextvars
 import math
 import numbers
+import traceback
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -17,7 +18,7 @@ import numpy as np
 
 
 class Untraceable(BaseException):
-    """Its message is the fix. It is no `Exception`, so that a user's ``except`` lets it pass."""
+    """Holds the fix and the stack. It is no `Exception`, so a user's ``except`` lets it pass."""
 
 
 #: Refusals so far in this trace, in case a bare ``except`` has swallowed one.
@@ -25,7 +26,7 @@ refusals: contextvars.ContextVar[list[Untraceable]] = contextvars.ContextVar("re
 
 
 def refuse(advice: str) -> NoReturn:
-    refusal = Untraceable(advice)
+    refusal = Untraceable(advice, traceback.extract_stack())
     refusals.get([]).append(refusal)
     raise refusal
 

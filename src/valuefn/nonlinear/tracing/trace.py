@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import traceback
 from collections.abc import Callable
 from typing import Any
 
@@ -37,7 +38,9 @@ class Trace:
         try:
             return self._run(user, rebound(user.function))
         except Untraceable as refusal:
-            cause, place = str(refusal), culprit(refusal, user)
+            cause, stack = refusal.args
+            depth = len(traceback.extract_stack())
+            place = culprit(stack[depth:], user)
         except Exception as error:
             cause, place = _advice(error), culprit(error, user)
         raise ModelError(f"{user.name} cannot be traced{place}: {cause}. {WAY_OUT}")
