@@ -1,4 +1,4 @@
-"""The gallery's control problems, and others that the solver was not tuned on."""
+"""The gallery's control problems, others that informed the solver, and some that did not."""
 
 import numpy as np
 
@@ -61,7 +61,9 @@ def three_link_arm():
         return 100 * np.sum((hand - np.array([-1, 1.5])) ** 2) + 10 * x[3:] @ x[3:]
 
     step, start = vf.rk4(field, 0.04), [0, 0.4, 0.9, 0, 0, 0]
-    return vf.ControlProblem(step, lambda x, u: 0.01 * u @ u, final_cost, start=start, horizon=60, n_actions=3)
+    return vf.ControlProblem(
+        step, lambda x, u: 0.01 * u @ u, final_cost, start=start, horizon=60, n_actions=3
+    )
 
 
 def around_an_obstacle():
@@ -86,3 +88,50 @@ OTHERS = {
     "three-link arm": three_link_arm,
     "car, obstacle and final state": around_an_obstacle,
 }
+
+
+def lane_change():
+    def field(x, u):
+        slip = np.arctan(0.5 * np.tan(u[0]))
+        heading = x[2] + slip
+        return np.array(
+            [x[3] * np.cos(heading), x[3] * np.sin(heading), x[3] * np.sin(slip) / 1.4, u[1]]
+        )
+
+    def cost(x, u):
+        return (x[1] - 3.5) ** 2 + 10 * x[2] ** 2 + (x[3] - 15) ** 2 + 50 * u[0] ** 2 + u[1] ** 2
+
+    limits = [-0.1, -3], [0.1, 2]
+    return vf.ControlProblem(
+        vf.rk4(field, 0.1), cost, start=[0, 0, 0, 12], horizon=30, action_bounds=limits
+    )
+
+
+def satellite():
+    inertia = np.array([1.0, 2.0, 2.6])
+
+    def field(x, u):
+        turn, spin = x[:3], x[3:]  # modified Rodrigues parameters, and body rates
+        rates = (1 - turn @ turn) * spin + 2 * np.cross(turn, spin) + 2 * (turn @ spin) * turn
+        return np.concatenate([rates / 4, (u - np.cross(spin, inertia * spin)) / inertia])
+
+    def cost(x, u):
+        return 0.1 * (x @ x + u @ u)
+
+    step, start = vf.rk4(field, 0.1), [0.5, -0.4, 0.3, 0.4, 0.6, -0.5]
+    return vf.ControlProblem(step, cost, lambda x: 50 * x @ x, start=start, horizon=80, n_actions=3)
+
+
+def fishery():
+    def field(x, u):
+        return x * np.array([1 - x[1] - 0.4 * u[0], x[0] - 1 - 0.2 * u[0]])
+
+    def cost(x, u):
+        return 0.1 * (np.sum((x - 1) ** 2) + 0.01 * u @ u)
+
+    return vf.ControlProblem(
+        vf.rk4(field, 0.1), cost, start=[0.5, 0.7], horizon=120, action_bounds=([0], [1])
+    )
+
+
+UNTUNED = {"lane change, bounded": lane_change, "satellite": satellite, "fishery, bounded": fishery}

@@ -12,12 +12,14 @@ SOLVERS = {
     "Fatrop": ("fatrop", {"structure_detection": "auto", "fatrop": {"print_level": 0}}),
     "IPOPT": ("ipopt", {"ipopt": {"print_level": 0, "sb": "yes"}}),
 }
-_GCC = {"jit": True, "compiler": "shell", "jit_options": {"flags": ["-O1", "-march=native"]}}
+_GCC = {"jit": True, "compiler": "shell", "jit_options": {"flags": ["-O2", "-march=native"]}}
 
 
 def _stage_functions(problem):
     n, m = problem.n_states, problem.n_actions
-    functions = Functions(problem._model.given, problem.start, problem.initial_actions[0], np.empty(0))
+    functions = Functions(
+        problem._model.given, problem.start, problem.initial_actions[0], np.empty(0)
+    )
     trace = Trace(n, m, (0,))
     following, cost, limits = map(trace.of, functions.running)
     _, final_cost, final_limits = map(trace.of, functions.final)
@@ -59,12 +61,20 @@ def by_casadi(problem, name, *, compiled):
     plugin, options = SOLVERS[name]
     options = options | {"print_time": False, "equality": equal, "show_eval_warnings": False}
     options[plugin] = options[plugin] | {"tol": 1e-7, "max_iter": 1000}
-    program = {"x": casadi.vertcat(*unknowns, states[-1]), "f": total + paid, "g": casadi.vertcat(*rows)}
-    solver = casadi.nlpsol("peer", plugin, program, options | (_GCC if compiled else {"expand": True}))
+    program = {
+        "x": casadi.vertcat(*unknowns, states[-1]),
+        "f": total + paid,
+        "g": casadi.vertcat(*rows),
+    }
+    solver = casadi.nlpsol(
+        "peer", plugin, program, options | (_GCC if compiled else {"expand": True})
+    )
     low, high = np.array(box + [(-np.inf, np.inf)] * n).T
     arguments = {"x0": [*guess, *first.states[-1]], "lbx": low, "ubx": high, "ubg": 0.0}
-    arguments = {k: casadi.DM(v) for k, v in (arguments | {"lbg": np.where(equal, 0, -np.inf)}).items()}
-    return lambda: float(solver.call(arguments)["f"]), lambda: solver.stats()["success"]
+    arguments = {
+        k: casadi.DM(v) for k, v in (arguments | {"lbg": np.where(equal, 0, -np.inf)}).items()
+    }
+    return lambda: float(solver.call(arguments)["f"])
 
 
 def crocoddyl_unicycle(problem, solver_class):

@@ -25,6 +25,10 @@ if TYPE_CHECKING:
     from valuefn.mdp.policies import PolicyLike
     from valuefn.mdp.solution import MDPSolution
     from valuefn.mdp.solve import MethodName
+    from valuefn.nonlinear.problem import ControlProblem
+    from valuefn.nonlinear.simulation import ControlPolicy
+    from valuefn.nonlinear.solution import ControlSolution, Trajectory
+    from valuefn.nonlinear.solver.planner import ControlMethod
 
 
 # Models are known by name, so that using one family imports no other. Each module named here
@@ -83,6 +87,18 @@ def solve(
 ) -> MDPSolution: ...
 @overload
 def solve(
+    model: ControlProblem,
+    method: ControlMethod = "auto",
+    *,
+    tol: float | None = None,
+    time_limit: float | None = None,
+    max_iter: int | None = None,
+    initial: Trajectory | ArrayLike | None = None,
+    threads: int | None = None,
+    progress: ProgressOption = False,
+) -> ControlSolution: ...
+@overload
+def solve(
     model: LQR,
     method: Literal["auto"] = "auto",
     *,
@@ -118,6 +134,9 @@ def solve(
     max_memory: float | None = None,
 ) -> Any:
     """Find an optimal policy and its values, with proved bounds for a finite MDP.
+
+    For a `ControlProblem` the methods are ``ilqr`` and ``ddp``, and the minimum is local. ``tol``
+    limits what one more step may promise to save, and ``initial`` may be actions or states.
 
     For an `LQR` or `LQG`, ``tol``, ``time_limit``, ``max_iter`` and ``initial`` concern the root of
     the Riccati equation, so they apply only without a horizon.
@@ -162,6 +181,8 @@ def evaluate(
     threads: int | None = None,
     progress: ProgressOption = False,
 ) -> MDPEvaluation: ...
+@overload
+def evaluate(model: ControlProblem, policy: ControlPolicy) -> Trajectory: ...
 @overload
 def evaluate(
     model: LQR,
@@ -212,6 +233,17 @@ def evaluate(
 
 @overload
 def simulate(
+    model: ControlProblem,
+    policy: ControlPolicy,
+    episodes: int = 1000,
+    *,
+    steps: int | None = None,
+    seed: Seed = 0,
+    progress: ProgressOption = False,
+    process_noise: ArrayLike | None = None,
+) -> Simulation: ...
+@overload
+def simulate(
     model: MDP,
     policy: PolicyLike,
     episodes: int = 1000,
@@ -249,6 +281,7 @@ def simulate(
     Args:
         policy: In any form that `evaluate` takes. For an `LQR` or `LQG`, also a `Controller`
             or a function, which is given the state or the observation.
+        process_noise: For a `ControlProblem`: the covariance of what is added to each next state.
         steps: Where to cut an episode. Default: at its end, the horizon or a negligible tail.
         seed: An integer or a ``numpy.random.Generator``; None for fresh randomness.
 

@@ -30,7 +30,9 @@ def test_rk4_agrees_with_an_adaptive_integrator():
     def field(x, u, parameters):
         return [x[1], u[0] - parameters[0] * np.sin(x[0])]
 
-    exact = scipy.integrate.solve_ivp(lambda _, x: field(x, [0.3], [2]), (0, 0.5), [1, 0], rtol=1e-12, atol=1e-12)
+    exact = scipy.integrate.solve_ivp(
+        lambda _, x: field(x, [0.3], [2]), (0, 0.5), [1, 0], rtol=1e-12, atol=1e-12
+    )
     system = vf.linearize(vf.rk4(field, 0.5, substeps=50), [1, 0], [0.3], parameters=[2])
     assert_allclose(system.A @ [1, 0] + system.B @ [0.3] + system.offset, exact.y[:, -1], rtol=1e-8)
 
@@ -39,7 +41,9 @@ def test_a_linearised_pendulum_is_balanced_by_lqg():
     dynamics, upright = control.pendulum().dynamics, np.array([np.pi, 0])
     noise = {"process_noise": 1e-4, "observation_noise": 1e-4, "initial_cov": 0.1}
     system = vf.linearize(dynamics, upright, [0], C=[[1, 0]], **noise)
-    controller = vf.solve(vf.LQG(system, state_cost=1, action_cost=0.1, target=upright)).controller()
+    controller = vf.solve(
+        vf.LQG(system, state_cost=1, action_cost=0.1, target=upright)
+    ).controller()
     state = upright + np.array([0.3, 0])
     for _ in range(200):
         state = dynamics(state, controller.step(state[:1]))
@@ -52,7 +56,9 @@ def test_lqr_along_a_linearised_trajectory_follows_it(derivatives):
     plan = vf.evaluate(problem, np.sin(np.arange(30.0)))
     system = vf.linearize(problem, plan.states, plan.actions)
     targets = {"target": plan.states, "target_action": plan.actions}
-    tracker = vf.solve(vf.LQR(system, state_cost=1, action_cost=1, final_cost=1, horizon=30, **targets))
+    tracker = vf.solve(
+        vf.LQR(system, state_cost=1, action_cost=1, final_cost=1, horizon=30, **targets)
+    )
     assert_allclose(vf.evaluate(problem, tracker).states, plan.states, atol=1e-9)
 
 
@@ -69,7 +75,9 @@ def test_simulated_noise_costs_what_lqr_says(cart):
     data = vf.simulate(cart, solution, 4000, process_noise=noise)
     low, high = data.interval
     assert low < as_lqr(process_noise=noise).value < high
-    assert_allclose(np.cov((data.next_states - data.states @ A.T - data.actions @ B.T).T), noise, atol=1e-3)
+    assert_allclose(
+        np.cov((data.next_states - data.states @ A.T - data.actions @ B.T).T), noise, atol=1e-3
+    )
     finals = (data.next_states[data.terminated] ** 2).sum(axis=1)
     assert_allclose(data.rewards.reshape(4000, 20).sum(axis=1) + finals, data.returns)
     assert_array_equal(pickle.loads(pickle.dumps(data)).states, data.states)
@@ -108,11 +116,15 @@ def test_mpc_tracks_a_moving_reference_and_takes_a_new_one():
         return (x + u - parameters[t + 1]) ** 2
 
     reference = np.sin(np.arange(12.0))
-    mpc = vf.MPC(vf.ControlProblem(lambda x, u: x + u, cost, start=0, horizon=4, parameters=reference))
+    mpc = vf.MPC(
+        vf.ControlProblem(lambda x, u: x + u, cost, start=0, horizon=4, parameters=reference)
+    )
     states = [0.0]
     for t in range(15):
         states.append(states[-1] + mpc.step(states[-1], 2 * reference if t == 6 else None)[0])
-    assert_allclose(states, [*reference[:7], *2 * reference[7:], *[2 * reference[-1]] * 4], atol=1e-9)
+    assert_allclose(
+        states, [*reference[:7], *2 * reference[7:], *[2 * reference[-1]] * 4], atol=1e-9
+    )
     mpc.reset()
     assert mpc.step(0.0) == pytest.approx(reference[1])
 

@@ -61,10 +61,12 @@ IDIOMS = [
     lambda x, u: np.linalg.norm(np.outer(x, u), axis=1) + np.hypot(x, 2),
     lambda x, u: np.linalg.solve(M, x) + np.linalg.inv(mass_matrix(x)) @ x,
     lambda x, u: np.linalg.solve(mass_matrix(x), np.array([u[0], 0, u[1]])),
-    lambda x, u: np.linalg.solve(np.roll(np.diag(np.append(2 + x**2, [1, 2])), 1, 0), np.r_[x, u])[:3],
+    lambda x, u: np.linalg.solve(np.roll(np.diag(np.append(2 + x**2, [1, 2])), 1, 0), np.r_[x, u])[
+        :3
+    ],
     lambda x, u: x * np.linalg.det(mass_matrix(x)) + np.cross(x, [u[0], 1, 0]) * np.trace(M * u[0]),
     lambda x, u: np.tanh(x) + np.arctan2(x, 2 + u[0] ** 2) + np.log1p(x**2) + np.exp2(x / 9),
-    lambda x, u: np.abs(x) ** 1.5 + 2.0**u[0] + np.sqrt(1 + x * x) + np.sign(x) + np.cbrt(x),
+    lambda x, u: np.abs(x) ** 1.5 + 2.0 ** u[0] + np.sqrt(1 + x * x) + np.sign(x) + np.cbrt(x),
     lambda x, u: (x + np.pi) % (2 * np.pi) - np.pi + x // 0.7 + np.round(x) + np.fmod(x, 0.9),
     lambda x, u: np.logaddexp(0, x) + scipy.special.expit(x) + scipy.special.erf(x) + np.deg2rad(x),
     lambda x, u: np.interp(x, [-1, 0, 2], [3, 1, 2]) + np.select([x < 0, x < 1], [x, 2 * x], 5),
@@ -161,7 +163,9 @@ def test_a_difference_that_only_the_answer_reaches_is_caught_along_it():
 
 def test_a_constant_that_changes_after_tracing_is_caught():
     goal = np.array([1.0])
-    problem = vf.ControlProblem(lambda x, u: x + u, lambda x, u: (x - goal) ** 2 + u**2, start=0, horizon=9)
+    problem = vf.ControlProblem(
+        lambda x, u: x + u, lambda x, u: (x - goal) ** 2 + u**2, start=0, horizon=9
+    )
     vf.solve(problem)
     goal[0] = 2
     with pytest.raises(vf.ModelError, match="has changed since"):
@@ -221,8 +225,12 @@ def test_parameters_are_looked_up_as_numpy_would_but_hold_their_last_row(derivat
 
     steps = np.arange(6)
     held = functools.partial(np.minimum, 3)
-    expected = table[held(steps)] + (10 * table[held(steps - 1), 0] + 100 * table[steps // 2, 1])[:, None]
-    system = vf.linearize(dynamics, np.zeros((6, 2)), np.zeros((6, 1)), parameters=table, derivatives=derivatives)
+    expected = (
+        table[held(steps)] + (10 * table[held(steps - 1), 0] + 100 * table[steps // 2, 1])[:, None]
+    )
+    system = vf.linearize(
+        dynamics, np.zeros((6, 2)), np.zeros((6, 1)), parameters=table, derivatives=derivatives
+    )
     assert_allclose(system.offset, expected + 1 + table.sum() + 4)
 
 

@@ -80,7 +80,11 @@ def test_every_method_ends_where_the_numerical_gradient_vanishes(name, method):
 def test_a_linear_system_gives_the_lqr_solution(seed, method):
     random = np.random.default_rng(seed)
     n, m = 1 + 3 * seed, 1 + seed
-    A, B, start = random.normal(size=(n, n)) / n**0.5, random.normal(size=(n, m)), random.normal(size=n)
+    A, B, start = (
+        random.normal(size=(n, n)) / n**0.5,
+        random.normal(size=(n, m)),
+        random.normal(size=n),
+    )
     root = random.normal(size=(n + m, n + m))
     joint, offset = root @ root.T, random.normal(size=n)
     problem = vf.ControlProblem(
@@ -91,7 +95,10 @@ def test_a_linear_system_gives_the_lqr_solution(seed, method):
     )  # fmt: skip
     costs = {"state_cost": joint[:n, :n], "action_cost": joint[n:, n:], "cross_cost": joint[:n, n:]}
     system = vf.LinearSystem(A, B, offset=offset, initial_mean=start)
-    exact, found = vf.solve(vf.LQR(system, **costs, final_cost=1, horizon=12)), vf.solve(problem, method)
+    exact, found = (
+        vf.solve(vf.LQR(system, **costs, final_cost=1, horizon=12)),
+        vf.solve(problem, method),
+    )
     assert found.value == pytest.approx(exact.value, rel=1e-11)
     assert_allclose(found.gain, exact.gain, atol=1e-8)
     assert_allclose(found.feedforward, exact.feedforward, atol=1e-8)
@@ -102,7 +109,10 @@ def test_the_gain_is_the_slope_of_the_best_action():
     problem = gallery("unicycle")
     solution = vf.solve(problem)
     firsts = [
-        [vf.solve(problem.replace(start=problem.start + s * h), initial=solution).actions[0] for s in (1, -1)]
+        [
+            vf.solve(problem.replace(start=problem.start + s * h), initial=solution).actions[0]
+            for s in (1, -1)
+        ]
         for h in 1e-4 * np.eye(3)
     ]
     assert_allclose(np.diff(firsts, axis=1)[:, 0].T / 2e-4, solution.gain[0], rtol=1e-4, atol=1e-5)
@@ -124,7 +134,11 @@ def test_saturated_actions_have_no_feedback(derivatives):
 def test_bounded_actions_agree_with_bounded_least_squares(seed):
     random = np.random.default_rng(seed)
     n, m, steps = 3, 1 + seed % 5, 6
-    A, B, start = random.normal(size=(n, n)) / 2, random.normal(size=(n, m)), 5 * random.normal(size=n)
+    A, B, start = (
+        random.normal(size=(n, n)) / 2,
+        random.normal(size=(n, m)),
+        5 * random.normal(size=n),
+    )
     lower = random.uniform(-1, 0.2, m)
     upper = lower + random.uniform(0.1, 1.5, m)
     problem = vf.ControlProblem(
@@ -146,7 +160,8 @@ def test_bounded_actions_agree_with_bounded_least_squares(seed):
 def test_the_unit_of_cost_does_not_matter(scale):
     problem = gallery("bounded")
     scaled = problem.replace(
-        cost=lambda x, u: scale * problem.cost(x, u), final_cost=lambda x: scale * problem.final_cost(x)
+        cost=lambda x, u: scale * problem.cost(x, u),
+        final_cost=lambda x: scale * problem.final_cost(x),
     )
     assert_allclose(vf.solve(scaled).actions, vf.solve(problem).actions, atol=1e-7)
 
@@ -174,7 +189,9 @@ def test_an_unbounded_cost_is_an_error_even_from_a_saddle(cost, start, method):
 
 @pytest.mark.parametrize("method", METHODS)
 def test_a_saddle_is_left_for_a_minimum(method):
-    concave = vf.ControlProblem(add, lambda x, u: -(u**2), start=0, horizon=3, action_bounds=(-2, 2))
+    concave = vf.ControlProblem(
+        add, lambda x, u: -(u**2), start=0, horizon=3, action_bounds=(-2, 2)
+    )
     assert vf.solve(concave, method).value == pytest.approx(-12)
     # Sideways parking: from rest, no action has a first-order effect.
     parking = gallery("unicycle").replace(start=[0, 1, 0])
@@ -183,12 +200,16 @@ def test_a_saddle_is_left_for_a_minimum(method):
 
 @pytest.mark.parametrize("method", METHODS)
 def test_minima_that_are_flat_or_cost_nothing_converge(method):
-    reach = vf.ControlProblem(lambda x, u: x + np.sin(u), None, lambda x: (x - 2) ** 2, start=0, horizon=9)
+    reach = vf.ControlProblem(
+        lambda x, u: x + np.sin(u), None, lambda x: (x - 2) ** 2, start=0, horizon=9
+    )
     assert vf.solve(reach, method).value < 1e-20
     idle = vf.ControlProblem(add, lambda x, u: x**2, start=1, horizon=4)
     assert vf.solve(idle, method).value == pytest.approx(1)
     assert vf.solve(idle.replace(start=0), method).iterations == 0
-    linear = vf.ControlProblem(add, lambda x, u: x, lambda x: x, start=0, horizon=3, action_bounds=(-1, 1))
+    linear = vf.ControlProblem(
+        add, lambda x, u: x, lambda x: x, start=0, horizon=3, action_bounds=(-1, 1)
+    )
     assert vf.solve(linear, method).value == pytest.approx(-6)
 
 
@@ -232,7 +253,10 @@ def test_a_warm_start_at_the_minimum_is_done_at_once():
 @pytest.mark.parametrize("name", ["unicycle", "bounded"])
 def test_finite_differences_find_the_same_minimum(name):
     problem = gallery(name).replace(horizon=20)
-    exact, differenced = vf.solve(problem), vf.solve(problem.replace(derivatives="finite_difference"))
+    exact, differenced = (
+        vf.solve(problem),
+        vf.solve(problem.replace(derivatives="finite_difference")),
+    )
     assert_allclose(differenced.actions, exact.actions, atol=1e-5)
     assert_allclose(differenced.gain, exact.gain, rtol=1e-3, atol=1e-3)
 
@@ -245,7 +269,9 @@ def test_finite_differences_serve_a_simulator_in_single_precision_that_branches(
     given = {"start": [1, 0], "horizon": 15, "action_bounds": ([-1], [1])}
     costs = lambda x, u: x @ x + 0.1 * u @ u, lambda x: x @ x
     found = vf.solve(vf.ControlProblem(simulator, *costs, **given, derivatives="finite_difference"))
-    smooth = vf.ControlProblem(lambda x, u: x + 0.1 * np.array([np.sin(x[1]), u[0]]), *costs, **given)
+    smooth = vf.ControlProblem(
+        lambda x, u: x + 0.1 * np.array([np.sin(x[1]), u[0]]), *costs, **given
+    )
     assert found.value == pytest.approx(vf.solve(smooth).value, rel=1e-5)
 
 
@@ -280,7 +306,9 @@ def obstacle_by_ipopt(centre, guess):
     x, u = program.variable(4, 31), program.variable(2, 30)
     program.minimize(casadi.sumsqr(u))
     rates = casadi.vertcat(x[2:, :-1], u - 0.1 * x[2:, :-1] ** 3)
-    program.subject_to([x[:, 0] == 0, x[:, 1:] == x[:, :-1] + 0.1 * rates, x[:, -1] == [4, 0, 0, 0]])
+    program.subject_to(
+        [x[:, 0] == 0, x[:, 1:] == x[:, :-1] + 0.1 * rates, x[:, -1] == [4, 0, 0, 0]]
+    )
     program.subject_to((x[0, :-1] - centre[0]) ** 2 + (x[1, :-1] - centre[1]) ** 2 >= 0.64)
     program.subject_to(program.bounded(-2.5, u[0, :], 2.5))
     program.set_initial(x, guess.T)
@@ -326,9 +354,13 @@ def test_a_multiplier_is_the_price_of_its_constraint(unit, derivatives):
 
 
 def test_a_constraint_can_be_all_that_bounds_the_cost():
-    problem = vf.ControlProblem(add, lambda x, u: -u, start=0, horizon=3, constraints=lambda x, u: u - 1)
+    problem = vf.ControlProblem(
+        add, lambda x, u: -u, start=0, horizon=3, constraints=lambda x, u: u - 1
+    )
     assert vf.solve(problem).value == pytest.approx(-3)
-    concave = problem.replace(cost=lambda x, u: -1e3 * u**2, constraints=lambda x, u: np.r_[u - 1, -u - 1])
+    concave = problem.replace(
+        cost=lambda x, u: -1e3 * u**2, constraints=lambda x, u: np.r_[u - 1, -u - 1]
+    )
     assert vf.solve(concave).value == pytest.approx(-3e3)
 
 
@@ -371,7 +403,11 @@ def test_new_parameters_and_starts_do_not_trace_again():
 
 def test_parameters_used_whole_are_traced_again_for_a_new_length():
     problem = vf.ControlProblem(
-        add, lambda x, u, parameters: (u - parameters.mean()) ** 2, start=0, horizon=1, parameters=[1, 2]
+        add,
+        lambda x, u, parameters: (u - parameters.mean()) ** 2,
+        start=0,
+        horizon=1,
+        parameters=[1, 2],
     )
     assert vf.solve(problem.replace(parameters=[1, 2, 6])).actions == pytest.approx(3)
 
@@ -382,13 +418,19 @@ def test_parameters_used_whole_are_traced_again_for_a_new_length():
         ({"dynamics": lambda x, u: x[:1]}, r"dynamics returned shape \(1,\), but shape \(2,\)"),
         ({"cost": lambda x, u: x * x}, r"cost returned shape \(2,\), but one number"),
         ({"cost": lambda x, u: None}, "cost returned None"),
-        ({"cost": lambda x, u: u[1]}, r"cost fails at line \d+ of test_traj.*1 actions: IndexError"),
+        (
+            {"cost": lambda x, u: u[1]},
+            r"cost fails at line \d+ of test_traj.*1 actions: IndexError",
+        ),
         ({"cost": 3}, "cost must be a function"),
         ({"dynamics": lambda t, x, u: x}, r"called as dynamics\(x, u\)"),
         ({"final_cost": lambda x, parameters: 0}, "parameters= was not given"),
         ({"parameters": [1]}, "no function has an argument of that name"),
         ({"start": [0, np.nan]}, r"start\[1\] is nan"),
-        ({"initial_actions": np.zeros((4, 1))}, r"initial_actions has shape \(4, 1\), but \(5, 1\)"),
+        (
+            {"initial_actions": np.zeros((4, 1))},
+            r"initial_actions has shape \(4, 1\), but \(5, 1\)",
+        ),
         ({"initial_states": np.zeros((5, 2))}, r"\(6, 2\) was expected"),
         ({"action_bounds": (1, -1)}, "leaves action 0 no value"),
         ({"action_bounds": 1}, "must be a pair"),
@@ -399,6 +441,27 @@ def test_parameters_used_whole_are_traced_again_for_a_new_length():
     ],
 )
 def test_bad_input_is_caught_at_set_up(changes, message):
-    given = {"dynamics": add, "cost": lambda x, u: x @ x, "start": [0, 1], "horizon": 5, "n_actions": 1}
+    given = {
+        "dynamics": add,
+        "cost": lambda x, u: x @ x,
+        "start": [0, 1],
+        "horizon": 5,
+        "n_actions": 1,
+    }
     with pytest.raises(vf.ModelError, match=message):
         vf.ControlProblem(**given | changes)
+
+
+@pytest.mark.parametrize("name", ["bounded", "cartpole", "acrobot", "quadrotor"])
+def test_the_states_of_a_minimum_lead_back_to_it(name):
+    best = vf.solve(gallery(name))
+    again = vf.solve(gallery(name), initial=best.states)
+    assert again.value == pytest.approx(best.value)
+    assert again.iterations <= best.iterations
+
+
+def test_a_straight_line_through_states_that_cannot_be_steered_is_a_good_enough_guess():
+    line = np.linspace([0, 0, 0, 0], [0, np.pi, 0, 0], 101)
+    solution = vf.solve(gallery("cartpole"), initial=line)
+    assert_allclose(solution.states[-1], line[-1], atol=0.05)
+    assert_replays(gallery("cartpole"), solution)

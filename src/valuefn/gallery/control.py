@@ -29,7 +29,9 @@ def _regulator(
     on_state, on_action, on_final = weights
 
     def cost(x: Any, u: Any) -> Any:
-        return dt * (_half_squares(on_state, x - goal) + _half_squares(on_action, u - resting_action))
+        return dt * (
+            _half_squares(on_state, x - goal) + _half_squares(on_action, u - resting_action)
+        )
 
     return rk4(field, dt), cost, lambda x: _half_squares(on_final, x - goal)
 
@@ -49,7 +51,9 @@ def unicycle(horizon: int = 100) -> ControlProblem:
     def cost(x: Any, u: Any) -> Any:
         return final_cost(x) + _half_squares(1.0, u)
 
-    return ControlProblem(dynamics, cost, final_cost, start=[-1, -1, 1], horizon=horizon, n_actions=2)
+    return ControlProblem(
+        dynamics, cost, final_cost, start=[-1, -1, 1], horizon=horizon, n_actions=2
+    )
 
 
 def pendulum(horizon: int = 100, max_torque: float | None = None) -> ControlProblem:
@@ -63,7 +67,9 @@ def pendulum(horizon: int = 100, max_torque: float | None = None) -> ControlProb
 
     functions = _regulator(field, 0.05, np.array([np.pi, 0]), (np.array([1, 0.1]), 0.1, 100.0))
     bounds = None if max_torque is None else (-max_torque, max_torque)
-    return ControlProblem(*functions, start=[0, 0], horizon=horizon, n_actions=1, action_bounds=bounds)
+    return ControlProblem(
+        *functions, start=[0, 0], horizon=horizon, n_actions=1, action_bounds=bounds
+    )
 
 
 def cartpole(horizon: int = 100) -> ControlProblem:
@@ -79,7 +85,9 @@ def cartpole(horizon: int = 100) -> ControlProblem:
         return np.array([x[2], spin, push, -(push * c + GRAVITY * s) / length])
 
     functions = _regulator(field, 0.05, np.array([0, np.pi, 0, 0]), (0.01, 0.1, 100.0))
-    return ControlProblem(*functions, start=np.zeros(4), horizon=horizon, n_actions=1, initial_actions=0.01)
+    return ControlProblem(
+        *functions, start=np.zeros(4), horizon=horizon, n_actions=1, initial_actions=0.01
+    )
 
 
 def acrobot(horizon: int = 100) -> ControlProblem:
@@ -101,7 +109,9 @@ def acrobot(horizon: int = 100) -> ControlProblem:
         return np.array([x[2], x[3], first, second])
 
     functions = _regulator(field, 0.05, np.array([np.pi, 0, 0, 0]), (0.1, 0.1, 100.0))
-    return ControlProblem(*functions, start=np.zeros(4), horizon=horizon, n_actions=1, initial_actions=0.01)
+    return ControlProblem(
+        *functions, start=np.zeros(4), horizon=horizon, n_actions=1, initial_actions=0.01
+    )
 
 
 def car_parking(horizon: int = 500, seed: int = 0) -> ControlProblem:
@@ -165,7 +175,9 @@ def quadrotor(horizon: int = 100) -> ControlProblem:
 
     functions = _regulator(field, 0.05, 0.0, (np.repeat([1, 1, 0.1, 0.1], 3), 1.0, 100.0), hover)
     start = np.concatenate([[2, -1.5, 1, 0, 0, 0.5], np.zeros(6)])
-    return ControlProblem(*functions, start=start, horizon=horizon, n_actions=4, initial_actions=hover)
+    return ControlProblem(
+        *functions, start=start, horizon=horizon, n_actions=4, initial_actions=hover
+    )
 
 
 def spring_chain(masses: int = 8, horizon: int = 100) -> ControlProblem:

@@ -61,7 +61,7 @@ def _serve(job: Callable[[Call], None], failures: list[BaseException]) -> Genera
 
 
 def _at(address: int, size: int) -> Floats:
-    return np.frombuffer((ctypes.c_double * size).from_address(address))
+    return np.frombuffer(memoryview((ctypes.c_double * size).from_address(address)))
 
 
 class _DifferencedStage:

@@ -67,7 +67,9 @@ def linearize(
     with np.errstate(all="ignore"):
         offset = results[:, -n:] - np.einsum("tij,tj->ti", slopes, points)
     for k, i in np.argwhere(~np.isfinite(offset))[:1]:
-        raise ModelError(f"Entry {i} of the dynamics, or its slope, is not finite at step {first + k}.")
+        raise ModelError(
+            f"Entry {i} of the dynamics, or its slope, is not finite at step {first + k}."
+        )
     if model.verifier is not None:
         model.verifier.at(points, results, first, values)
     return LinearSystem(

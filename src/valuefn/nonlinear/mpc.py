@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from valuefn.core.arrays import Floats
@@ -10,7 +11,7 @@ from valuefn.core.run import Run
 from valuefn.linear.stacks import as_vector
 from valuefn.nonlinear.problem import ControlProblem
 from valuefn.nonlinear.solution import ControlSolution
-from valuefn.nonlinear.solver.planner import MethodName, Planner, require_method
+from valuefn.nonlinear.solver.planner import ControlMethod, Planner, require_method
 
 
 class MPC:
@@ -37,7 +38,7 @@ class MPC:
     def __init__(
         self,
         problem: ControlProblem,
-        method: MethodName = "auto",
+        method: ControlMethod = "auto",
         *,
         tol: float | None = None,
         time_limit: float | None = None,
@@ -76,11 +77,11 @@ class MPC:
         if planner is None or not planner.advance(start) or not _improves(planner, run):
             planner = Planner(problem.replace(start=start), self._method, receding=True)
             planner.plan.first_step = self.t
-            planner.begin(None if self.t else self._initial, run)
+            planner.begin(None if self.t else self._initial)
             planner.improve(run)
         self._planner, self._effort = planner, (run.iterations, run.seconds)
         self.t += 1
-        return planner.plan.actions[0].copy()
+        return np.array(planner.plan.actions[0])
 
     @property
     def solution(self) -> ControlSolution:

@@ -105,12 +105,12 @@ class ControlProblem:
         horizon: int | Unchanged = KEEP,
         initial_actions: Change = KEEP,
         initial_states: Change = KEEP,
-        action_bounds: Bounds | None | Unchanged = KEEP,
+        action_bounds: Bounds | Unchanged | None = KEEP,
         dynamics: Function | Unchanged = KEEP,
-        cost: Function | None | Unchanged = KEEP,
-        final_cost: Function | None | Unchanged = KEEP,
-        constraints: Function | None | Unchanged = KEEP,
-        final_constraints: Function | None | Unchanged = KEEP,
+        cost: Function | Unchanged | None = KEEP,
+        final_cost: Function | Unchanged | None = KEEP,
+        constraints: Function | Unchanged | None = KEEP,
+        final_constraints: Function | Unchanged | None = KEEP,
         derivatives: Literal["exact", "finite_difference"] | Unchanged = KEEP,
     ) -> ControlProblem:
         """Return a variant. It compiles again only for new functions or a new shape of parameters.
@@ -122,7 +122,9 @@ class ControlProblem:
             new._start = as_point(start, "start")
             if new._start.size != self.n_states:
                 raise ModelError(f"start has {new._start.size} entries, not {self.n_states}.")
-        if any(each is not KEEP for each in (horizon, initial_actions, initial_states, action_bounds)):
+        if any(
+            each is not KEEP for each in (horizon, initial_actions, initial_states, action_bounds)
+        ):
             new._change_guess(horizon, action_bounds, initial_actions, initial_states)
         functions = {
             "dynamics": dynamics,
@@ -210,15 +212,24 @@ class ControlProblem:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self._compile(*pickle.loads(state["_model"]), self._parameters)
+        functions, derivatives = pickle.loads(state["_model"])
+        self._compile(functions, derivatives, self._parameters)
 
     def __repr__(self) -> str:
         layout = self._model.layout
         counts = {"state": layout.n, "action": layout.m}
-        limits = {"constraint": layout.n_constraints, "final constraint": layout.n_final_constraints}
+        limits = {
+            "constraint": layout.n_constraints,
+            "final constraint": layout.n_final_constraints,
+        }
         sizes, further = (
             [f"{k} {noun}{'s' * (k > 1)}" for noun, k in each.items() if k]
             for each in (counts, limits)
         )
-        parts = [*sizes, f"horizon {self.horizon:,}", *["bounded actions"] * self._bounded, *further]
+        parts = [
+            *sizes,
+            f"horizon {self.horizon:,}",
+            *["bounded actions"] * self._bounded,
+            *further,
+        ]
         return f"ControlProblem: {', '.join(parts)}"

@@ -11,7 +11,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from valuefn.core.arrays import Floats, read_only
-from valuefn.core.errors import ModelError
 from valuefn.core.protocols import Controller, Policy
 from valuefn.core.run import Run
 from valuefn.core.sampling import Seed, generator
@@ -49,12 +48,9 @@ class _Player:
     def play(self, pushes: Floats, steps: int) -> float:
         """Return the cost of the first ``steps``, with the final cost if those are all."""
         plan, whole = self.plan, steps == len(self.plan.law)
-        total = self._play_code(pushes, steps) if self._code is not None else None
-        if total is None:
-            total = plan.attempt(0.0, pushes, float(pushes.size > 0))
-        if not whole:
+        total = plan.attempt(0.0, pushes) if self._code is None else self._play_code(pushes, steps)
+        if not whole and np.isfinite(plan.trial[: steps + 1, : plan.layout.n]).all():
             total = float(plan.trial[:steps, plan.layout.n + plan.layout.m].sum())
-            total += 0.0 * plan.trial[steps, : plan.layout.n].sum()
         if not math.isfinite(total):
             raise plan.blow_up("Under this policy", "It does not keep the system under control.")
         return total
@@ -91,7 +87,9 @@ def evaluate(
         verifier.owe_a_check()
         verifier.along(plan.path, 0, problem._parameters, 0)
     return Trajectory(
-        *(read_only(part.copy()) for part in (plan.states, plan.actions, plan.costs)),  # type: ignore[call-arg]
+        states=read_only(plan.states.copy()),
+        actions=read_only(plan.actions.copy()),
+        costs=read_only(plan.costs.copy()),
         value=cost,
         constraint_violation=float(plan.constraints.max(initial=0.0)),
         action_bounds=read_only(problem._bounds),

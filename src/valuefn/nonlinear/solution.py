@@ -91,7 +91,8 @@ class ControlSolution(Trajectory):
     @cached_property
     def feedforward(self) -> Floats:
         """``(N, m)``"""
-        return read_only(self.actions + np.einsum("tij,tj->ti", self.gain, self.states[:-1]))
+        pull: Floats = np.einsum("tij,tj->ti", self.gain, self.states[:-1])
+        return read_only(self.actions + pull)
 
     def act(self, state: ArrayLike, t: int = 0) -> Floats:
         """Return the action for a state near the plan's at step ``t``, within the bounds."""

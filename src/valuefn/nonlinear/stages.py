@@ -132,6 +132,12 @@ def _emit_call(context: Any, builder: Any, address: Any, *arguments: Any) -> Non
 
 @instructions(_emit_call)
 def call_stage(
-    address: int, point: Matrix, slope: Matrix, prices: Matrix, context: Matrix, step: int, out: Matrix
+    address: int,
+    point: Matrix,
+    slope: Matrix,
+    prices: Matrix,
+    context: Matrix,
+    step: int,
+    out: Matrix,
 ) -> None:
     """Call one of a stage's functions from a kernel."""

@@ -207,5 +207,8 @@ def _simulate_code(
     elif model._discount**steps > NEGLIGIBLE:  # nothing limits what unknown code may yet cost
         tail = (0.0 if independence(weights) >= 0 else -math.inf), math.inf
     return _simulation(
-        returns, steps, tail, functools.partial(episode_rows, model._horizon, states, actions, costs)
+        returns,
+        steps,
+        tail,
+        functools.partial(episode_rows, model._horizon, states, actions, costs),
     )

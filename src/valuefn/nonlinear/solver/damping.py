@@ -26,17 +26,20 @@ def exhausted() -> Failure:
 
 
 class Damping:
-    """Two kinds, both relative to the problem's own curvature.
+    """What is added to the model. All of it is 0 at a minimum that is not flat.
 
     Attributes:
-        level: Added to the curvature of the actions, as by Levenberg and Marquardt.
+        level: The share by which each action's curvature is raised (Levenberg and Marquardt).
         convexity: Up to 1, at which a cost that bends down is made convex. Without it, iLQR would
             need so high a level for such a cost that its steps would crawl.
+        caution: A cost. Bounds and constraints that are near get a curvature of this over their
+            distance squared, or steps would keep stopping just short of what the model cannot see.
+        pull: Added to the curvature of each state, which holds the step near the plan.
         was_concave: Whether the last second-order model had to be damped more to be convex.
     """
 
     def __init__(self) -> None:
-        self.level = self.convexity = 0.0
+        self.level = self.convexity = self.caution = self.pull = 0.0
         self.was_concave = False
 
     def increase(self) -> None:
@@ -46,12 +49,14 @@ class Damping:
 
     def relax(self) -> None:
         self.level = self.level / _FACTOR if self.level > 2 * LEAST else 0.0
+        self.caution /= _FACTOR
         is_needed = self.convexity >= _FIRST_CONVEXITY
         self.convexity = self.convexity / _CONVEXITY_FACTOR if is_needed else 0.0
 
     def sweep(self, plan: Plan, second_order: bool, gaps: Floats = NO_ROWS) -> Sweep:
         """Sweep as things stand. The model may turn out not to be convex."""
-        found = plan.sweep(second_order, self.level, 0.0 if second_order else self.convexity, gaps)
+        amounts = self.level, 0.0 if second_order else self.convexity, self.caution, self.pull
+        found = plan.sweep(second_order, amounts, gaps)
         if found.ending == NOT_FINITE:
             raise Failure(
                 f"A derivative is not finite at step {found.step}, as that of a square root is at "
@@ -64,9 +69,8 @@ class Damping:
         self.was_concave = False
         while True:
             found = self.sweep(plan, second_order, gaps)
-            most = max(found.size, abs(plan.merit))
             # A model that is only just convex promises more than the whole cost.
-            if found.ending == DONE and (second_order or found.saving <= 2 * most):
+            if found.ending == DONE and (second_order or found.saving <= 2 * found.size):
                 return found
             if not second_order and self.convexity < 1:
                 self.convexity = min(self.convexity * _CONVEXITY_FACTOR or _FIRST_CONVEXITY, 1.0)

@@ -19,6 +19,7 @@ MOST_ITERATIONS = 10_000
 FIRST_ORDER_UNTIL = {"auto": 0.01, "ilqr": 0.0, "ddp": math.inf}
 #: The least share of a step that is tried before damping takes over.
 LEAST_SHARE = 1 / 256
+_CAUTION = 0.01  # as a share of what a step that was cut short had promised
 _ENORMOUS = 1e100
 _MOST_IDLE = 8
 
@@ -41,21 +42,24 @@ class Descent:
         self.history: list[float] = []
         self.stationarity = math.inf
 
-    def minimise(self, run: Run) -> bool:
-        """Returns False at a limit."""
+    def minimise(self, run: Run, most: float = math.inf) -> bool:
+        """Returns False at a limit, or after ``most`` iterations."""
+        last = run.iterations + most
         plan, damping, idle, doubted = self.plan, self._damping, 0, False
         precision = plan.problem._model.precision
-        while not run.at_limit():
+        while not run.at_limit() and run.iterations < last:
             found = damping.convex_sweep(plan, self._second_order)
             noise = 8 * precision * (found.size + found.leverage) + 1e-200
             goal = max(RELATIVE_TOLERANCE * found.size, noise) if run.tol is None else run.tol
             if damping.was_concave and goal < found.saving < self._crawl * found.size:
-                if self._leave_saddle(plan.sweep(True, LEAST), noise):
+                if self._leave_saddle(plan.sweep(True, (LEAST, 0.0, 0.0, 0.0)), noise):
                     self._count(run, math.inf, goal)
                 else:
                     self._crawl /= 100
                 continue
-            if found.saving <= goal and (damping.level or not self._second_order):
+            if found.saving <= goal and (
+                damping.level or damping.caution > noise or not self._second_order
+            ):
                 if doubted:  # so it is only the damping that makes the step look small
                     raise exhausted()
                 if (exact := self._undamped_sweep(noise)) is None:
@@ -114,12 +118,15 @@ class Descent:
                 plan.accept(merit)
                 if share >= 0.5:
                     self._damping.relax()
-                elif share < min(0.1, self._first_share):
+                else:
+                    self._damping.caution = _CAUTION * promised
+                if share < min(0.1, self._first_share):
                     self._damping.increase()
                 self._first_share = min(share * (4 if saved > 0.75 * promised else 2), 1.0)
                 return True
             share /= 2
         self._first_share = 1.0
+        self._damping.caution = _CAUTION * 2 * LEAST_SHARE * found.saving
         return False
 
     def _polish(self, noise: float) -> None:
@@ -132,6 +139,7 @@ class Descent:
     def _undamped_sweep(self, noise: float) -> Sweep | None:
         """Sweep with all curvature and the least damping. Returns None after leaving a saddle."""
         damping, self._first_share = self._damping, 1.0
+        damping.caution = 0.0
         for level in (0.0, LEAST):
             damping.level = level
             if (found := damping.sweep(self.plan, True)).ending == DONE:

@@ -1,8 +1,4 @@
-"""From guessed states, which need not obey the dynamics, to a plan that does.
-
-Each step closes a share of the gaps between ``f(x[t], u[t])`` and ``x[t + 1]``, as in the
-feasibility-driven DDP of Mastalli and others (2020).
-"""
+"""From guessed states, which need not obey the dynamics, to a nearby plan that does."""
 
 from __future__ import annotations
 
@@ -12,18 +8,62 @@ import numpy as np
 
 from valuefn.core.arrays import Floats
 from valuefn.core.errors import ModelError
-from valuefn.core.run import Run
 from valuefn.nonlinear.solver.damping import Damping, Failure
-from valuefn.nonlinear.solver.descent import LEAST_SHARE
+from valuefn.nonlinear.solver.plan import Plan
 from valuefn.nonlinear.stages import call_once
-from valuefn.nonlinear.solver.plan import Plan, Sweep
 
-_MOST_ITERATIONS = 200
-_SHORT = 1e-6
+_PULLS = 10.0 ** np.arange(-4, 9)  # as multiples of the first action's curvature
+_FAR = 0.5  # as a share of the guess's own spread
+_MOST_STAGES, _LEAST_SHARE = 100, 1 / 16
+_NEAR_ENOUGH = 1.2  # times the least distance; a stronger pull would buy little with wild actions
 
 
-def lay_out(plan: Plan, states: Floats) -> Floats:
-    """Put the guess into the plan, with its costs and constraints. Returns the gaps."""
+def follow_guess(plan: Plan, states: Floats) -> None:
+    """Close the gaps between ``f(x[t], u[t])`` and ``x[t + 1]``, moving the states little.
+
+    Where closing them at once ends far from the guess, they are closed a share at a time.
+    """
+    gaps, share = _lay_out(plan, states), 1.0
+    reach = _FAR * np.linalg.norm(plan.states - plan.states.mean(axis=0))
+    for _ in range(_MOST_STAGES):
+        try:
+            distance, merit = _nearest_step(plan, gaps, share)
+        except Failure as failure:
+            raise ModelError(f"The guessed states cannot be followed. {failure}") from None
+        if math.isinf(distance) or (distance > reach > 0 and share > _LEAST_SHARE):
+            share /= 2
+            continue
+        plan.accept(merit)
+        if share == 1:
+            return
+        gaps, share = gaps * (1 - share), min(4 * share, 1.0)
+        reach *= 1.5  # some guesses have nothing near them
+    raise ModelError("No trajectory that obeys the dynamics was found near the guessed states.")
+
+
+def _nearest_step(plan: Plan, gaps: Floats, share: float) -> tuple[float, float]:
+    """Leave a step in the plan's trial. Returns how far it moves the states, and its merit.
+
+    A cost pulls each state towards the plan. Units say nothing of how hard, so a range is tried.
+    """
+    damping, kept = Damping(), (share - 1) * gaps
+
+    def step(pull: float) -> tuple[float, float]:
+        damping.level, damping.pull = 0.0, pull
+        damping.convex_sweep(plan, False, gaps)
+        merit = plan.attempt(share, kept)
+        with np.errstate(all="ignore"):
+            distance = float(np.linalg.norm(plan.trial[:, : plan.layout.n] - plan.states))
+        return math.inf if math.isnan(merit) else distance, merit
+
+    step(0.0)
+    pulls = _PULLS * (plan.last_curvature.diagonal().max() or 1.0)
+    distances = np.array([step(pull)[0] for pull in pulls])
+    return step(pulls[np.argmax(distances <= _NEAR_ENOUGH * distances.min())])
+
+
+def _lay_out(plan: Plan, states: Floats) -> Floats:
+    """Put the guess into the plan, with its costs. Returns ``f(x[t], u[t]) - x[t + 1]``."""
     layout, addresses, last = plan.layout, plan.entries.addresses, len(states) - 1
     plan.states[:], plan.states[0] = states, plan.problem._start
     results = np.zeros((last + 1, 1 + layout.r + layout.n))
@@ -34,41 +74,7 @@ def lay_out(plan: Plan, states: Floats) -> Floats:
     for t, _ in np.argwhere(~np.isfinite(results))[:1]:
         raise ModelError(f"The functions are not finite at step {t} of the guessed states.")
     plan.path[:, layout.n + layout.m :] = results[:, : 1 + layout.r]
-    plan.trial[0], plan.cost = plan.path[0], float(plan.costs.sum())
+    plan.trial[0] = plan.path[0]
+    plan.cost = plan.merit = float(plan.costs.sum())
     gaps: Floats = results[:-1, 1 + layout.r :] - plan.states[1:]
     return gaps
-
-
-def close_gaps(plan: Plan, gaps: Floats, run: Run) -> None:
-    """Leave a plan that obeys the dynamics, or raise `Failure`."""
-    damping = Damping()
-    plan.reprice()
-    for _ in range(_MOST_ITERATIONS):
-        found = damping.convex_sweep(plan, False, gaps)
-        if run.at_limit():
-            break
-        share = _step(plan, gaps, found)
-        run.iterations += share > 0
-        if share == 1:
-            return
-        gaps = gaps * (1 - share)
-        if share >= 0.25:
-            damping.relax()
-        elif not share:
-            damping.increase()
-    if not plan.restart(plan.problem._start):
-        raise Failure("No trajectory that obeys the dynamics was found near the guessed states.")
-
-
-def _step(plan: Plan, gaps: Floats, found: Sweep) -> float:
-    """Take a share of the step, and return it. The merit may rise, if about as predicted."""
-    slope = (plan.attempt(_SHORT, gaps, _SHORT - 1) - plan.merit) / _SHORT
-    share, bend = 1.0, -found.saving - slope
-    while share >= LEAST_SHARE:
-        merit, linear, square = plan.attempt(share, gaps, share - 1), share * slope, share**2 * bend
-        leeway = (abs(linear) + abs(square)) / 2 + 1e-9 * found.size
-        if merit - plan.merit <= linear + square + leeway:
-            plan.accept(merit)
-            return share
-        share /= 2
-    return 0.0

@@ -13,9 +13,12 @@ from valuefn.nonlinear.stages import call_once
 
 #: The most that a constraint may pass 0 by; this share of its size, if that is below 1.
 FEASIBILITY = 1e-8
-_FIRST_STIFFNESS = 100.0  # a violation of the constraint's own size costs this many totals
-_GROWTH, _PROGRESS = 10.0, 0.1
-_HOPELESS, _SUSPECT = 1e12, 1e5  # growths of the stiffness
+_FIRST_PATIENCE = 20.0  # iterations after which the multipliers move, converged or not
+_FIRST_STIFFNESS = 3.0  # a violation of the constraint's own size costs this many totals
+_GROWTH, _PROGRESS = 10.0, 0.25
+_HOPELESS, _SUSPECT = 1e12, 1e4  # growths of the stiffness
+_GUESSED_GROWTH = 300.0  # a stiff penalty keeps the plan on the guessed side of an obstacle
+_RUNAWAY = 1e4  # sizes of a constraint
 _MOST_ROUNDS = 200
 _SAMPLES = 4
 
@@ -34,12 +37,13 @@ class Lagrangian:
         counts[:-1, : layout.n_constraints] = counts[-1, : layout.n_final_constraints] = 1
         if start_is_given:
             counts[0, : layout.n_constraints] = plan.problem._model.stages.steered
-        self._sizes = self._softest = self._stiffness = np.ones((2, layout.r))
+        self._sizes = self._growth = np.ones((2, layout.r))
+        self._cost_size = 1.0
 
     def _by_kind(self, entries: Floats) -> Floats:
         return np.stack([entries[:-1].max(axis=0), entries[-1]])
 
-    def _measure(self, cost_size: float = 0.0) -> None:
+    def _measure(self) -> None:
         """A constraint's size is what it changes by over the distance that the plan spans."""
         plan, layout = self._plan, self._plan.layout
         last, addresses = len(plan.law), plan.entries.addresses
@@ -55,18 +59,18 @@ class Lagrangian:
         span = max(np.ptp(plan.states, axis=0).max(), distances.max()) or 1.0
         sizes = np.where(slopes > 0, slopes * span, self._by_kind(abs(plan.constraints)))
         self._sizes = np.where(sizes > 0, sizes, 1.0)
-        cost_size = max(cost_size, abs(plan.costs).sum()) or 1.0
-        self._softest = _FIRST_STIFFNESS * cost_size / self._sizes**2
+        self._cost_size = abs(plan.costs).sum() or 1.0
 
-    def prepare(self, cost_size: float = 0.0) -> None:
+    def prepare(self, *, guessed: bool = False) -> None:
         """Choose the stiffness, from the sizes of the costs and the constraints along the plan."""
-        self._measure(cost_size)
-        self._stiffen(0.0)
+        self._measure()
+        self._stiffen(np.array([[_GUESSED_GROWTH], [1.0]]) if guessed else 1.0)
 
     def _stiffen(self, factor: Floats | float) -> None:
         plan = self._plan
-        self._stiffness = np.maximum(self._stiffness * factor, self._softest)
-        plan.stiffness[:-1], plan.stiffness[-1] = self._stiffness
+        self._growth = np.maximum(self._growth * factor, 1.0)
+        stiffness = self._growth * (_FIRST_STIFFNESS * self._cost_size) / self._sizes**2
+        plan.stiffness[:-1], plan.stiffness[-1] = stiffness
         plan.stiffness *= self._counts
         plan.reprice()
 
@@ -81,45 +85,57 @@ class Lagrangian:
         return float((self._plan.constraints * self._counts).max(initial=0.0))
 
     def minimise(self, descent: Descent, run: Run) -> bool:
-        plan, before, growth = self._plan, np.inf, np.ones_like(self._sizes)
-        coarseness = max(1.0, plan.problem._model.precision / 1e-10)
-        for rounds in range(_MOST_ROUNDS):
+        plan, before, patience = self._plan, np.full_like(self._sizes, np.inf), _FIRST_PATIENCE
+        for _ in range(_MOST_ROUNDS):
             path, cost = plan.path.copy(), plan.cost
             try:
-                finished = descent.minimise(run)
-            except Unbounded:  # perhaps only because the penalty is softer than the cost is concave
-                if growth.max() > _HOPELESS or self.violation <= FEASIBILITY:
+                converged = descent.minimise(run, patience)
+            except Unbounded:
+                if not self._has_run_away():
                     raise
-                plan.path, plan.cost, growth = path, cost, growth * _GROWTH**2
+            except Failure:
+                if self._growth.max() < _SUSPECT or self.violation <= FEASIBILITY:
+                    raise
+                break
+            if self._has_run_away():  # the penalty is softer than the cost is concave
+                plan.path, plan.cost = path, cost
                 self._stiffen(_GROWTH**2)
                 continue
-            except Failure:
-                if growth.max() < _SUSPECT or self.violation <= FEASIBILITY:
-                    raise
-                break
-            moved = np.maximum(plan.multipliers + plan.stiffness * plan.constraints, 0.0)
-            # This is the violation, or the slack of a constraint that still has a price.
-            errors = abs(moved - plan.multipliers) / np.where(self._counts, plan.stiffness, 1.0)
-            errors = self._by_kind(np.maximum(errors, plan.constraints * self._counts))
-            plan.multipliers[:] = moved
-            if finished and not rounds and errors.any():
-                self._measure()  # the first guess may have been far off
-            allowed = np.clip(FEASIBILITY, 1e-13 * self._sizes, FEASIBILITY * self._sizes)
-            unmet = errors > coarseness * allowed
-            if not (finished and unmet.any()):
+            errors = self._update_multipliers()
+            if run.at_limit() and not converged:
                 plan.reprice()
-                return finished
-            factors = np.where(unmet & (errors > _PROGRESS * before), _GROWTH, 1.0)
-            growth, before = growth * factors, errors
-            if growth.max() > _HOPELESS:
+                return False
+            # A stiffness that was chosen for a far higher cost would make the descent crawl.
+            if not 1 / 3 < (abs(plan.costs).sum() or 1.0) / self._cost_size < 3:
+                self._measure()
+            allowed = np.clip(FEASIBILITY, 1e-13 * self._sizes, FEASIBILITY * self._sizes)
+            unmet = errors > allowed * max(1.0, plan.problem._model.precision / 1e-10)
+            if converged and not unmet.any():
+                return True
+            if self._growth.max() > _HOPELESS:
                 break
-            self._stiffen(factors if rounds else 0.0)
+            self._stiffen(np.where(converged & unmet & (errors > _PROGRESS * before), _GROWTH, 1.0))
+            before, patience = (errors, patience) if converged else (before, patience * 1.5)
         raise Failure(self._explain())
+
+    def _has_run_away(self) -> bool:
+        excess = self._by_kind(self._plan.constraints * self._counts)
+        return bool(self._growth.max() < _HOPELESS and (excess > _RUNAWAY * self._sizes).any())
+
+    def _update_multipliers(self) -> Floats:
+        """Returns each constraint's violation, or its slack where it still has a price."""
+        plan = self._plan
+        moved = np.maximum(plan.multipliers + plan.stiffness * plan.constraints, 0.0)
+        errors = abs(moved - plan.multipliers) / np.where(self._counts, plan.stiffness, 1.0)
+        plan.multipliers[:] = moved
+        return self._by_kind(np.maximum(errors, plan.constraints * self._counts))
 
     def _explain(self) -> str:
         excess = self._plan.constraints * self._counts
         t, j = np.unravel_index(excess.argmax(), excess.shape)
-        name = f"final_constraints[{j}]" if t == len(excess) - 1 else f"constraints[{j}] at step {t}"
+        name = (
+            f"final_constraints[{j}]" if t == len(excess) - 1 else f"constraints[{j}] at step {t}"
+        )
         return (
             f"The constraints cannot be met: {name} stays at {excess[t, j]:.6g}, above 0. "
             "They are infeasible, at least near this guess."

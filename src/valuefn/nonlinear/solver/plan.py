@@ -21,7 +21,7 @@ NO_ROWS: Floats = np.empty((0, 0))
 
 
 class Sweep(NamedTuple):
-    """What `sweep.sweep` returns."""
+    """What `sweep.sweep` returns. Here ``size`` counts the penalty too."""
 
     ending: int
     step: int
@@ -47,7 +47,10 @@ class Plan:
     def __init__(self, problem: ControlProblem) -> None:
         self.layout = layout = problem._model.layout
         steps, n, m = problem.horizon, layout.n, layout.m
-        self.path, self.trial = np.zeros((steps + 1, layout.width)), np.zeros((steps + 1, layout.width))
+        self.path, self.trial = (
+            np.zeros((steps + 1, layout.width)),
+            np.zeros((steps + 1, layout.width)),
+        )
         self.law = np.zeros((steps, m, n + 1))
         self.multipliers, self.stiffness = np.zeros((2, steps + 1, layout.r))
         self.first_step, self.cost, self.merit = 0, math.nan, math.nan
@@ -88,9 +91,12 @@ class Plan:
         """That of the actions at the step where the last sweep ended."""
         return self._buffers[-1]
 
-    def sweep(self, second_order: bool, damping: float, convexity: float = 0.0, gaps: Floats = NO_ROWS) -> Sweep:
+    def sweep(
+        self, second_order: bool, amounts: tuple[float, ...], gaps: Floats = NO_ROWS
+    ) -> Sweep:
+        """``amounts`` are those of a `damping.Damping`."""
         problem, addresses = self.problem, self.entries.addresses
-        found = self._sweep(
+        ending, step, saving, size, leverage = self._sweep(
             addresses[1 + second_order],
             addresses[4 + second_order],
             problem._context,
@@ -102,14 +108,13 @@ class Plan:
             self.multipliers,
             self.stiffness,
             gaps,
-            damping,
-            convexity,
+            *amounts,
             *self._buffers,
         )
         self.entries.check()
-        return Sweep(*found)
+        return Sweep(ending, step, saving, size + abs(self.merit - self.cost), leverage)
 
-    def attempt(self, share: float, pushes: Floats = NO_ROWS, push_share: float = 0.0) -> float:
+    def attempt(self, share: float, pushes: Floats = NO_ROWS) -> float:
         """Roll the law out into ``trial``. Returns its merit, or NaN if that is not finite."""
         problem, addresses = self.problem, self.entries.addresses
         merit: float = self._roll(
@@ -122,7 +127,6 @@ class Plan:
             problem._bounds,
             share,
             pushes,
-            push_share,
             self.trial,
         )
         self.entries.check()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -12,14 +12,14 @@ from valuefn.core.run import Run
 from valuefn.nonlinear.arguments import as_actions, as_rows
 from valuefn.nonlinear.problem import ControlProblem
 from valuefn.nonlinear.solution import ControlSolution, Trajectory
+from valuefn.nonlinear.solver.damping import Failure
 from valuefn.nonlinear.solver.descent import FIRST_ORDER_UNTIL, Descent
-from valuefn.nonlinear.solver.damping import Damping, Failure
-from valuefn.nonlinear.solver.guess import close_gaps, lay_out
+from valuefn.nonlinear.solver.guess import follow_guess
 from valuefn.nonlinear.solver.lagrangian import Lagrangian
 from valuefn.nonlinear.solver.plan import Plan
 from valuefn.nonlinear.solver.rollout import shift
 
-MethodName = Literal["auto", "ilqr", "ddp"]
+ControlMethod = Literal["auto", "ilqr", "ddp"]
 _REMEDY = "Give other initial_actions=, or initial_states= to start from guessed states."
 
 
@@ -50,7 +50,7 @@ class Planner:
             self._lagrangian = Lagrangian(self.plan, start_is_given=receding)
         self._descent, self._converged = Descent(self.plan, method), False
 
-    def begin(self, initial: object, run: Run) -> None:
+    def begin(self, initial: Any) -> None:
         """Make a first plan that obeys the dynamics, from ``initial`` or the problem's guess."""
         plan, problem = self.plan, self.plan.problem
         states: Floats | None = None
@@ -60,34 +60,23 @@ class Planner:
             self._descent = Descent(plan, self._method, warm=initial.converged)
         elif initial is None:
             plan.actions[:], states = problem._actions, problem._states
-        elif np.shape(initial)[:1] == (problem.horizon + 1,):  # type: ignore[arg-type]
+        elif np.shape(initial)[:1] == (problem.horizon + 1,):
             plan.actions[:] = problem._actions
             states = as_rows(initial, "initial", problem.horizon + 1, problem.n_states)
         else:
             plan.actions[:] = as_actions(initial, "initial", problem.horizon, problem._bounds)
-        if (states is None or isinstance(initial, Trajectory)) and plan.restart(problem._start):
-            self._descent.history.append(plan.cost)
-            self._prepare_constraints(initial)
-            return
-        if states is None:
-            raise plan.blow_up("Under the initial actions", _REMEDY)
-        plan.actions[:] = plan.actions.clip(*problem._bounds)
-        gaps = lay_out(plan, states)
-        try:
-            if self._lagrangian is not None:  # obeying the dynamics may cost far more than the guess
-                self._prepare_constraints(initial)
-                self._lagrangian.prepare(abs(Damping().convex_sweep(plan, False, gaps).saving))
-            close_gaps(plan, gaps, run)
-        except Failure as failure:
-            raise ConvergenceError(str(failure)) from None
+        guessed = states is not None and not isinstance(initial, Trajectory)
+        if guessed or not plan.restart(problem._start):
+            if states is None:
+                raise plan.blow_up("Under the initial actions", _REMEDY)
+            plan.actions[:] = plan.actions.clip(*problem._bounds)
+            follow_guess(plan, states)
         self._descent.history.append(plan.cost)
-
-    def _prepare_constraints(self, initial: object) -> None:
         if self._lagrangian is not None:
-            multipliers = getattr(initial, "multipliers", None)
-            if np.shape(multipliers) == self.plan.multipliers.shape:  # type: ignore[arg-type]
-                self.plan.multipliers[:] = multipliers
-            self._lagrangian.prepare()
+            is_priced = isinstance(initial, ControlSolution)
+            if is_priced and initial.multipliers.shape == plan.multipliers.shape:
+                plan.multipliers[:] = initial.multipliers
+            self._lagrangian.prepare(guessed=states is not None)
 
     def advance(self, state: Floats) -> bool:
         """Shift the plan by a step, and follow it from ``state``. False if that blows up."""
@@ -103,7 +92,7 @@ class Planner:
         return True
 
     def improve(self, run: Run) -> None:
-        descent, lagrangian, plan = self._descent, self._lagrangian, self.plan
+        descent, lagrangian = self._descent, self._lagrangian
         self._converged = False
         try:
             self._converged = (
@@ -111,7 +100,9 @@ class Planner:
             )
         except Failure as failure:
             self._verify(run)  # a wrong trace would be the deeper cause
-            raise ConvergenceError(str(failure), self.solution(run.iterations, run.seconds)) from None
+            raise ConvergenceError(
+                str(failure), self.solution(run.iterations, run.seconds)
+            ) from None
         self._verify(run)
 
     def _verify(self, run: Run) -> None:
@@ -145,6 +136,6 @@ def solve(problem: ControlProblem, method: str, initial: object, run: Run) -> Co
     planner = Planner(problem, method)
     if problem._model.verifier is not None:
         problem._model.verifier.owe_a_check()
-    planner.begin(initial, run)
+    planner.begin(initial)
     planner.improve(run)
     return planner.solution(run.iterations, run.seconds)

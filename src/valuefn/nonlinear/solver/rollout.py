@@ -23,13 +23,12 @@ def roll(
     bounds: Floats,
     share: float,
     pushes: Floats,
-    push_share: float,
     out: Floats,
 ) -> float:
     """Fill the path ``out`` from its first state, and return its cost, or NaN if it blows up.
 
     The action is the plan's, less ``law[t] @ (x - the plan's x, share)``, within the bounds.
-    ``push_share`` of each of ``pushes`` is added to the next state.
+    Each of ``pushes``, if there are any, is added to the next state.
     """
     steps, m, n = len(law), law.shape[1], law.shape[2] - 1
     old, new, limits, known = view(plan), view(out), view(bounds), view(context)
@@ -42,11 +41,13 @@ def roll(
                 action -= gain[i, j] * (new[t, j] - old[t, j])
             action = limits[0, i] if action < limits[0, i] else action
             new[t, n + i] = limits[1, i] if action > limits[1, i] else action
-        call_stage(values, row(new, t), known, known, known, first_step + t, block(new, t, n + m, 1, 1))
+        call_stage(
+            values, row(new, t), known, known, known, first_step + t, block(new, t, n + m, 1, 1)
+        )
         total += new[t, n + m]
         for j in range(n):
-            if push_share != 0.0:
-                new[t + 1, j] += push_share * view(pushes)[t, j]
+            if len(pushes):
+                new[t + 1, j] += pushes[t, j]
             if not math.isfinite(new[t + 1, j]):
                 return math.nan
     last = block(new, steps, n + m, 1, 1)
@@ -63,7 +64,11 @@ def penalty(path: Floats, multipliers: Floats, stiffness: Floats) -> float:
             price, spring, excess = multipliers[t, j], stiffness[t, j], path[t, first + j]
             if spring > 0.0:
                 slack = price + spring * excess <= 0.0
-                total += -0.5 * price * price / spring if slack else excess * (price + 0.5 * spring * excess)
+                total += (
+                    -0.5 * price * price / spring
+                    if slack
+                    else excess * (price + 0.5 * spring * excess)
+                )
     return total
 
 

@@ -80,12 +80,21 @@ def _damp(H: Matrix, slope: Matrix, action: Matrix, scales: Matrix, damping: flo
 
 
 @routine
-def _hold_at_bounds(box: Matrix, H: Matrix, G: Matrix, X: Matrix) -> None:
-    """Put the changes that bounds hold into the model, leaving it free in the other actions."""
+def _hold_at_bounds(box: Matrix, H: Matrix, G: Matrix, X: Matrix, caution: float) -> None:
+    """Put the changes that bounds hold into the model, leaving it free in the other actions.
+
+    With ``caution``, an action near a bound keeps its change but gets less of a gain.
+    """
     m, n = G.rows, G.columns - 1
     for i in range(m):
-        if box[SIDE, i] != 0.0:
-            change = box[CHANGE, i]
+        change = box[CHANGE, i]
+        if box[SIDE, i] == 0.0 and caution > 0.0:
+            room = min(min(change, 0.0) - box[LOW, i], box[HIGH, i] - max(change, 0.0))
+            spring = min(caution / (room * room), 1e4 * abs(H[i, i]))
+            H[i, i] += spring
+            G[i, n] -= spring * change
+            X[n, n] += spring * change * change
+        elif box[SIDE, i] != 0.0:
             X[n, n] += change * (G[i, n] + H[i, i] * change)
             for j in range(n + 1):
                 X[j, n] += change * G[i, j]
@@ -111,6 +120,8 @@ def sweep(
     gaps: Floats,
     damping: float,
     convexity: float,
+    caution: float,
+    pull: float,
     space: Floats,
     room: Floats,
     prices: Floats,
@@ -149,12 +160,16 @@ def sweep(
                 A[j, n] = gaps[t, j]
             expand_action(work, A, B, R, cross, later, 1.0)
             expand_state(work, now, A, Q, later, 1.0)
+        for j in range(n if pull > 0.0 else 0):
+            now[j, j] += pull
         if convexity > 0.0:
             _convexify(now, H, Q, cross, R, convexity)
         for j in range(r):
             spring = stiffness[t, j]
-            # Active at exactly 0 too, or an equality that the guess meets would go unseen.
-            if spring > 0.0 and multipliers[t, j] + spring * point[0, e + m + j] >= 0.0:
+            force = multipliers[t, j] + spring * point[0, e + m + j]
+            if force < 0.0:  # not at exactly 0, or an equality that the guess meets would go unseen
+                spring *= caution * spring / (caution * spring + force * force)
+            if spring > 0.0:
                 normal, level = row(expansion, e + j), now[n, n]
                 normal[0, n] = prices[j] / spring
                 _stiffen(now, normal, spring, 0, 0)
@@ -176,7 +191,7 @@ def sweep(
                     box[LOW, i] = bounds[0, i] - action[0, i]
                     box[HIGH, i] = bounds[1, i] - action[0, i]
                 solve_box(box, H, slope, scratch(work, _BOX_WORK, m, m + 1))
-                _hold_at_bounds(box, H, G, now)
+                _hold_at_bounds(box, H, G, now, caution)
             for i in range(m):
                 leverage += abs(slope[i, 0] * action[0, i])
             copy(view(last_curvature), H)

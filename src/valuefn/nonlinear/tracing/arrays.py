@@ -16,10 +16,10 @@ from valuefn.nonlinear.tracing.symbols import OPERATIONS, Symbol, choose, length
 class SymbolArray(np.ndarray[Any, Any]):
     """Indexing, shapes and broadcasting are NumPy's own, so they cannot be mistraced."""
 
-    __array_ufunc__ = Symbol.__array_ufunc__  # type: ignore[assignment]
+    __array_ufunc__ = Symbol.__array_ufunc__
     __array_function__ = Symbol.__array_function__  # type: ignore[assignment]
 
-    def astype(self, dtype: Any, *arguments: Any, **options: Any) -> Any:  # type: ignore[override]
+    def astype(self, dtype: Any, *arguments: Any, **options: Any) -> Any:
         if dtype is float or dtype == np.float64:
             return self.copy()
         return super().astype(dtype, *arguments, **options)

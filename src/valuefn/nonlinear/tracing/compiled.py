@@ -9,7 +9,7 @@ import casadi
 
 from valuefn.core.arrays import Floats
 from valuefn.nonlinear.functions import Functions
-from valuefn.nonlinear.stages import Addresses, Entries, Layout
+from valuefn.nonlinear.stages import Addresses, Entries
 from valuefn.nonlinear.tracing.machine_code import Body, Loader, MachineCode
 from valuefn.nonlinear.tracing.trace import Trace
 
@@ -20,13 +20,16 @@ class CompiledStages:
     """Implements `stages.Stages`."""
 
     def __init__(self, functions: Functions, parameters: Floats, *, curvature: bool = True) -> None:
-        self._layout, self._shape, self._code = functions.layout, parameters.shape, []
+        self._layout, self._shape = functions.layout, parameters.shape
+        self._code: list[MachineCode] = []
         self._curvature = curvature
         with _CASADI:
             trace = Trace(self._layout.n, self._layout.m, parameters.shape)
             moving = [trace.of(user) for user in functions.running]
             final = [trace.of(user) for user in functions.final]
-            self.addresses = Addresses(*self._compile(trace, *moving), *self._compile(trace, *final))
+            self.addresses = Addresses(
+                *self._compile(trace, *moving), *self._compile(trace, *final)
+            )
             self.steered = casadi.which_depends(moving[2], trace.action, 1, True)
             self._has_fixed_length = trace.parameters.has_fixed_length
 
@@ -46,7 +49,9 @@ class CompiledStages:
         values = casadi.densify(casadi.vertcat(cost, limits, following))
         slopes = casadi.jacobian(casadi.vertcat(moved, casadi.SX(1, 1), limits), point)
         gradient = casadi.jacobian(cost, point)
-        first = second = self._function(trace, inputs, self._expansion(slopes, gradient, cost, point))
+        first = second = self._function(
+            trace, inputs, self._expansion(slopes, gradient, cost, point)
+        )
         if self._curvature and (following.numel() or limits.nnz()):
             whole = cost + casadi.dot(inputs[1], moved) + casadi.dot(inputs[2], limits)
             second = self._function(trace, inputs, self._expansion(slopes, gradient, whole, point))
@@ -55,8 +60,8 @@ class CompiledStages:
     def _expansion(self, slopes: Any, gradient: Any, curved: Any, point: Any) -> Any:
         """Lay the derivatives out as `stages` describes, with rows and columns exchanged."""
         n, (rows, width) = self._layout.n, self._layout.expansion_shape
-        upper = casadi.triu(casadi.hessian(curved, point)[0])
-        hessian = casadi.triu2symm(upper)
+        upper: Any = casadi.triu(casadi.hessian(curved, point)[0])
+        hessian: Any = casadi.triu2symm(upper)
         out, columns, first = casadi.SX(rows, width), self._layout.columns, slopes.size1()
         out[:first, columns] = slopes
         out[first : first + n, :n] = upper[:n, :n]
@@ -65,7 +70,9 @@ class CompiledStages:
         out[first + n + 1 :, n] = gradient[0, n:].T
         return out.T
 
-    def _function(self, trace: Trace, inputs: tuple[Any, ...], result: Any, *, exact: bool = False) -> int:
+    def _function(
+        self, trace: Trace, inputs: tuple[Any, ...], result: Any, *, exact: bool = False
+    ) -> int:
         """Compile code that writes the result's nonzero entries, column after column."""
         body, parameters = Body("stage", exact=exact), trace.parameters
         step = body.line(f"sitofp i64 {body.fields['step']} to double")

@@ -38,7 +38,9 @@ _CALLS = {
         ]
     },
     # Like NumPy's, these pass a NaN on.
-    **{"FMIN": "llvm.minimum.f64", "FMAX": "llvm.maximum.f64", "CONSTPOW": "llvm.pow.f64"},
+    "FMIN": "llvm.minimum.f64",
+    "FMAX": "llvm.maximum.f64",
+    "CONSTPOW": "llvm.pow.f64",
 }
 _NAMES = {getattr(casadi, name): name[3:] for name in dir(casadi) if name.startswith("OP_")}
 
@@ -58,7 +60,9 @@ class Body:
         self._flags = "" if exact else "contract arcp "
         self._lines: list[str] = []
         self.fields = {
-            field: self.line(f"load {'i64' if field == 'step' else 'ptr'}, ptr {self._place('%call', i)}")
+            field: self.line(
+                f"load {'i64' if field == 'step' else 'ptr'}, ptr {self._place('%call', i)}"
+            )
             for i, field in enumerate(CALL_FIELDS)
         }
 

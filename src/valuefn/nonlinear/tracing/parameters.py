@@ -23,7 +23,7 @@ class TracedParameters(NDArrayOperatorsMixin):
         has_fixed_length: Whether the traced code holds for this number of rows only.
     """
 
-    __array_ufunc__ = Symbol.__array_ufunc__  # type: ignore[assignment]
+    __array_ufunc__ = Symbol.__array_ufunc__
     __array_function__ = Symbol.__array_function__
 
     def __init__(self, shape: tuple[int, ...], step: Any) -> None:
@@ -56,7 +56,7 @@ class TracedParameters(NDArrayOperatorsMixin):
         return getattr(self._all().copy(), name)
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self._all().copy())
+        yield from self._all().copy()
 
     def __getitem__(self, index: Any) -> Any:
         first, *rest = index if isinstance(index, tuple) and index else [index]
