@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from valuefn.core.run import Progress
     from valuefn.core.transitions import Simulation, Transitions
     from valuefn.formats.files import load, load_policy, save
+    from valuefn.implicit.model import ImplicitMDP
+    from valuefn.implicit.solution import ImplicitSolution, RTDPSolution
     from valuefn.linear.control.model import LQG, LQR
     from valuefn.linear.control.solution import LQGController, LQGSolution, LQRSolution
     from valuefn.linear.control.steady_filter import SteadyFilter, steady_state_filter
@@ -72,6 +74,9 @@ _HOMES = {
     "MPC": "nonlinear.mpc",
     "linearize": "nonlinear.linearize",
     "rk4": "nonlinear.integration",
+    "ImplicitMDP": "implicit.model",
+    "ImplicitSolution": "implicit.solution",
+    "RTDPSolution": "implicit.solution",
 }
 
 __all__ = [
@@ -83,6 +88,8 @@ __all__ = [
     "ControlSolution",
     "Controller",
     "ConvergenceError",
+    "ImplicitMDP",
+    "ImplicitSolution",
     "KalmanFilter",
     "LQGController",
     "LQGSolution",
@@ -95,6 +102,7 @@ __all__ = [
     "NoiseFit",
     "Policy",
     "Progress",
+    "RTDPSolution",
     "Simulation",
     "StateEstimates",
     "SteadyFilter",

@@ -35,6 +35,7 @@ if TYPE_CHECKING:
 # has those of the three verbs that its models support.
 _FAMILIES = {
     ("valuefn", "MDP"): "mdp.family",
+    ("valuefn", "ImplicitMDP"): "implicit.family",
     ("valuefn", "LQR"): "linear.family",
     ("valuefn", "LQG"): "linear.family",
     ("valuefn", "ControlProblem"): "nonlinear.family",
@@ -43,6 +44,8 @@ _FAMILIES = {
     ("gymnasium", "Env"): "learn.family",
     ("gymnasium", "VectorEnv"): "learn.family",
 }
+# Methods that serve several kinds of model.
+_METHODS = {"rtdp": "implicit.rtdp.family"}
 
 
 def _verb(model: object, verb: str) -> Callable[..., Any]:
@@ -132,6 +135,8 @@ def solve(
     threads: int | None = None,
     progress: ProgressOption = False,
     max_memory: float | None = None,
+    heuristic: Callable[[Any], float] | None = None,
+    max_states: int | None = None,
 ) -> Any:
     """Find an optimal policy and its values, with proved bounds for a finite MDP.
 
@@ -163,7 +168,9 @@ def solve(
         (array([26.244, 29.484, 33.484]), 'wait')
     """
     solver = _verb(model, "solve")
-    options = _given(solver, model, max_memory=max_memory)
+    if isinstance(method, str) and method in _METHODS:
+        solver = importlib.import_module(f"valuefn.{_METHODS[method]}").solve
+    options = _given(solver, model, max_memory=max_memory, heuristic=heuristic, max_states=max_states)
     with Run(tol, time_limit, max_iter, threads, progress) as run:
         return solver(model, method, initial, run, **options)
 

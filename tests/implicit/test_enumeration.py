@@ -63,7 +63,7 @@ def test_compiled_functions_give_the_model_that_plain_ones_do(
     outcomes, actions, options, monkeypatch
 ):
     plain = vf.MDP.from_function(outcomes, actions, discount=0.9, **options)
-    monkeypatch.setattr(enumeration, "search", None)
+    monkeypatch.setattr(enumeration, "PythonExplorer", None)
     compiled = vf.MDP.from_function(numba.njit(outcomes), actions, discount=0.9, **options)
     assert list(compiled.states) == list(plain.states) == sorted(plain.states)
     assert list(compiled.actions) == list(plain.actions)

@@ -74,3 +74,12 @@ def ranges(starts: Ints, counts: Ints) -> Ints:
     positions: Ints = np.repeat(starts - (ends - counts), counts)
     positions += np.arange(positions.size)
     return positions
+
+
+def at_least(array: NDArray[Any], size: int) -> NDArray[Any]:
+    """Return the array, or a copy with zeros after it. Pages cost nothing until they are written."""
+    if size <= len(array):
+        return array
+    larger = np.zeros((max(4 * len(array), size), *array.shape[1:]), array.dtype)
+    larger[: len(array)] = array
+    return larger

@@ -2,74 +2,54 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
-import warnings
+from collections.abc import Callable
 from typing import Any
 
 import numba
-import numba.typed
 import numpy as np
-from numba import types
-from numba.core.errors import NumbaError
-from numba.extending import is_jitted, overload
+from numba.extending import is_jitted
 
-from valuefn.core.arrays import Ints
+from valuefn.core.arrays import Bools, Floats, Ints, at_least
 from valuefn.core.jit import helper
-from valuefn.core.labels import GridLabels, IntegerTuples, plain_label, sort_labels
+from valuefn.core.labels import GridLabels, IntegerTuples, Labels
 from valuefn.core.threads import LARGEST_BLOCK
-from valuefn.implicit.encoding import (
-    RowSet,
-    Words,
-    decode,
-    encode,
-    fields_of,
-    find_slot,
-    is_encodable,
+from valuefn.implicit.encoding import RowSet, Words, decode, encode, fields_of, find_slot
+from valuefn.implicit.faults import estimates, retrace
+from valuefn.implicit.jitting import (
+    NeedsPythonError,
+    action_of,
+    compiled_actions,
+    jitted,
+    labels_from_words,
+    options_in,
 )
-from valuefn.implicit.interpreted import retrace
-from valuefn.implicit.rules import Found, Limits, Rules
-from valuefn.mdp.build.listed import END, Listing, renumber
+from valuefn.implicit.rules import Limits, Rules
+from valuefn.mdp.build.listed import END, Listing
 from valuefn.mdp.storage import NONE
 
 # Places in the array of counters, which survives an exception in the user's function.
 _VISITED, _STATES, _ACTIONS, _PAIRS, _OUTCOMES, _SPENT = range(6)
 _PAUSED = -1
 _RUN = LARGEST_BLOCK // 8  # outcomes between two returns to Python
+_ALL = np.empty(0, np.int32)
 
 
-def search_compiled(rules: Rules, limits: Limits) -> Found | None:
-    """Visit the states breadth first. Returns None if the functions need Python after all."""
-    example = rules.starts[0]
-    ends = () if callable(rules.terminal) else tuple(rules.terminal)
-    shape = isinstance(example, tuple), len(fields_of(example))
-    for state in (*rules.starts, *ends):
-        if (
-            not is_encodable(state, (int,))
-            or (isinstance(state, tuple), len(fields_of(state))) != shape
-        ):
-            return None
-    try:
-        return _Search(rules, ends).run(limits)
-    except (NumbaError, _NeedsPythonError) as error:
-        cause = error.__cause__ or error
-        warnings.warn(f"The search runs in Python, which is slower: {cause}", stacklevel=4)
-        return None
+class CompiledExplorer:
+    """Implements `rules.Explorer`. A listing holds only until the next visit."""
 
-
-class _NeedsPythonError(Exception):
-    """Something cannot be compiled, or fails in a way that Python will describe better."""
-
-
-class _Search:
-    def __init__(self, rules: Rules, ends: tuple[Any, ...]) -> None:
-        self._rules = rules
-        width = len(fields_of(rules.starts[0]))
+    def __init__(self, rules: Rules, limits: Limits) -> None:
+        self._rules, self._limits = rules, limits
+        width, ends = len(fields_of(rules.starts[0])), rules.terminal
         self._states, self._ends = (
-            RowSet(np.array(labels, np.int64).reshape(-1, width)) for labels in (rules.starts, ends)
+            RowSet(np.array(labels, np.int64).reshape(-1, width))
+            for labels in (rules.starts, () if callable(ends) else tuple(ends))
         )
-        self._is_terminal = _jitted(rules.terminal) if callable(rules.terminal) else None
-        self._offer, self._option = _read_actions(rules)
+        self._is_terminal = jitted(ends) if callable(ends) else None
+        self._offer, self._option = compiled_actions(rules)
         self._options = RowSet(np.empty((0, len(fields_of(self._option))), np.int64))
+        self._last_offered = np.full(len(self._options.rows), -1)
         self._counts = np.zeros(6, np.int64)
         self._counts[_STATES] = len(rules.starts)
         self._terminal = np.zeros(len(self._states.rows), np.bool_)
@@ -77,108 +57,94 @@ class _Search:
         self._outcomes: list[Any] = [
             np.empty(4096, kind) for kind in (np.int32, np.float64, np.float64)
         ]
+        self._loop: Any = None
 
-    def run(self, limits: Limits) -> Found:
-        rules, counts = self._rules, self._counts
-        while counts[_VISITED] < counts[_STATES]:
-            full = self._visit(limits)
+    @property
+    def n_found(self) -> int:
+        return int(self._counts[_STATES])
+
+    def visit(self, numbers: Ints) -> tuple[Listing, Bools]:
+        return self._list(numbers), self._terminal[numbers]
+
+    def visit_all(self) -> tuple[Listing, Bools]:
+        """Visit the states breadth first."""
+        return self._list(_ALL), self._terminal[: self.n_found]
+
+    def _list(self, queue: Ints) -> Listing:
+        counts, limits = self._counts, self._limits
+        counts[_VISITED] = counts[_PAIRS] = counts[_OUTCOMES] = 0
+        while counts[_VISITED] < (queue.size or counts[_STATES]):
+            full = self._visit(queue)
             if counts[_SPENT] > limits.transitions:
-                raise limits.exceeded("transitions", self._label(counts[_VISITED]))
+                raise limits.exceeded("transitions", self._current(queue))
             if counts[_STATES] > limits.states:
-                raise limits.exceeded("states", self._label(counts[_STATES] - 1))
-            if full in (_STATES, _ACTIONS):
-                grown = self._states if full == _STATES else self._options
-                grown.make_room(counts[full], min(4 * counts[full], limits[full != _STATES] + 64))
-                self._terminal.resize(len(self._states.rows), refcheck=False)
-            elif full != _PAUSED:
-                columns = self._pairs if full == _PAIRS else self._outcomes
-                columns[:] = map(_enlarged, columns)
+                raise limits.exceeded("states", self.label(self.n_found - 1))
+            if full != _PAUSED:
+                self._enlarge(full)
+        pairs, entries = int(counts[_PAIRS]), int(counts[_OUTCOMES])
+        (states, options, starts), (targets, chances, rewards) = self._pairs, self._outcomes
+        outcomes = targets[:entries], chances[:entries], rewards[:entries]
+        return Listing(states[:pairs], options[:pairs], starts[: pairs + 1], *outcomes)
 
-        states = self._states.rows[: counts[_STATES]]
-        order = _lexical_order(states)
-        numbers = np.empty(order.size, np.int32)
-        numbers[order] = np.arange(order.size)
-        actions, action_numbers = sort_labels(self._action_labels(), "action")
-        pair_states, options, starts = (column[: counts[_PAIRS] + 1] for column in self._pairs)
-        if not callable(rules.actions):
-            action_numbers = action_numbers[self._options.rows[: counts[_ACTIONS], 0]]
-        outcomes = (column[: counts[_OUTCOMES]] for column in self._outcomes)
-        listing = Listing(pair_states[:-1], options[:-1], starts, *outcomes)
-        labels = GridLabels(IntegerTuples(states[order], rules.starts[0]), "state")
-        return Found(
-            labels, actions, renumber(listing, numbers, action_numbers), self._terminal[order]
-        )
+    def _enlarge(self, full: int) -> None:
+        if full in (_STATES, _ACTIONS):
+            grown, count = self._states if full == _STATES else self._options, self._counts[full]
+            most = self._limits.states if full == _STATES else self._limits.transitions
+            grown.make_room(count, min(4 * count, most + 64))
+            self._terminal.resize(len(self._states.rows), refcheck=False)
+        else:
+            columns = self._pairs if full == _PAIRS else self._outcomes
+            columns[:] = (at_least(column, column.size + 1) for column in columns)
+        self._last_offered = np.full(len(self._options.rows), -1)  # the state will be redone
 
-    def _visit(self, limits: Limits) -> int:
+    def _visit(self, queue: Ints) -> int:
         rules = self._rules
         arguments = (
             *(rules.outcomes, self._offer, self._is_terminal, rules.starts[0], self._option),
-            *(rules.forbidding, limits.transitions, self._counts, self._terminal),
+            *(rules.forbidding, self._limits.transitions, queue, self._counts, self._terminal),
             *(self._states.rows, self._states.slots, self._ends.rows, self._ends.slots),
-            *(self._options.rows, self._options.slots, np.full(len(self._options.rows), -1)),
+            *(self._options.rows, self._options.slots, self._last_offered),
             *(*self._pairs, *self._outcomes),
         )
+        # Finding the types of functions and tuples anew would take longer than a small visit.
+        self._loop = self._loop or _visit.compile(tuple(map(numba.typeof, arguments)))
         try:
-            return int(_visit(*arguments))
-        except NumbaError:
-            raise
+            return int(self._loop(*arguments))
         except Exception as error:
-            retrace(rules.uncompiled(), self._label(self._counts[_VISITED]), limits)
-            raise _NeedsPythonError from error
+            retrace(rules, self._current(queue))
+            raise NeedsPythonError from error
 
-    def _label(self, number: int) -> Any:
+    def _current(self, queue: Ints) -> Any:
+        place = int(self._counts[_VISITED])
+        return self.label(int(queue[place]) if queue.size else place)
+
+    def label(self, number: int) -> Any:
         return IntegerTuples(self._states.rows, self._rules.starts[0])[number]
 
-    def _action_labels(self) -> list[Any]:
-        if not callable(self._rules.actions):
-            return list(self._rules.actions)
-        words = self._options.rows[: self._counts[_ACTIONS]].T
-        columns = [
-            (
-                column.view(np.float64) if type(field) is float else column.astype(type(field))
-            ).tolist()
-            for field, column in zip(fields_of(self._option), words, strict=True)
-        ]
-        if not isinstance(self._option, tuple):
-            return list(columns[0])
-        return list(map(getattr(self._option, "_make", tuple), zip(*columns, strict=True)))
+    def sorted_labels(self, numbers: Ints) -> tuple[Labels, Ints]:
+        rows = self._states.rows[numbers]
+        order = _lexical_order(rows)
+        return GridLabels(IntegerTuples(rows[order], self._rules.starts[0]), "state"), order
 
+    def action_labels(self) -> list[Any]:
+        words, listed = self._options.rows[: self._counts[_ACTIONS]], self._rules.actions
+        if callable(listed):
+            return labels_from_words(words, self._option)
+        used = [listed[place] for place in words[:, 0].tolist()]
+        return list(dict.fromkeys([*used, *listed]))
 
-def _enlarged(column: Any) -> Any:
-    larger = np.empty(4 * column.size, column.dtype)  # pages cost nothing until they are written
-    larger[: column.size] = column
-    return larger
-
-
-def _read_actions(rules: Rules) -> tuple[Any, Any]:
-    """Return the actions as compiled code takes them, and an example of what identifies one."""
-    try:
-        if callable(rules.actions):
-            offer = _jitted(rules.actions)
-            example = plain_label(next(iter(offer.py_func(rules.starts[0]))))
-            if is_encodable(example, (int, float, bool)):
-                return offer, example
-        elif set(map(type, rules.actions)) in ({int}, {float}, {bool}, {int, float}):
-            return np.array(rules.actions), 0
-        elif len(set(map(numba.typeof, rules.actions))) == 1:
-            return numba.typed.List(rules.actions), 0
-    except Exception as error:
-        raise _NeedsPythonError from error
-    raise _NeedsPythonError("the actions are not all of one type that can be compiled")
-
-
-def _jitted(function: Any) -> Any:
-    """A plain function beside a compiled ``outcomes`` is compiled too, if it can be.
-
-    It is not remembered, because compiling freezes the global variables that it reads.
-    """
-    try:
-        return function if is_jitted(function) else numba.njit(function, boundscheck=True)
-    except TypeError as error:
-        raise _NeedsPythonError from error
+    def measure(self, function: Callable[[Any], float], numbers: Ints) -> Floats:
+        example, found = self._rules.starts[0], np.empty(numbers.size)
+        if is_jitted(function):
+            with contextlib.suppress(Exception):  # Python will name the state, or manage it
+                _measure(function, example, self._states.rows, numbers, found)
+                return found
+        return estimates(function, IntegerTuples(self._states.rows[numbers], example))
 
 
 def _lexical_order(rows: Words) -> Ints:
+    if not len(rows):
+        return np.arange(0)
     least = rows.min(axis=0)
     spans = [int(high) - int(low) + 1 for low, high in zip(least, rows.max(axis=0), strict=True)]
     if math.prod(spans) >= 2**63:
@@ -186,27 +152,10 @@ def _lexical_order(rows: Words) -> Ints:
     return np.argsort(np.ravel_multi_index(tuple((rows - least).T), spans))  # several times quicker
 
 
-def _options(offer: Any, state: Any) -> Any:
-    """What identifies each action: itself, or its place in a sequence."""
-    return offer(state) if callable(offer) else range(len(offer))
-
-
-def _action(offer: Any, option: Any) -> Any:
-    return option if callable(offer) else offer[option]
-
-
-@overload(_options)
-def _compile_options(offer, state):  # type: ignore[no-untyped-def]
-    if isinstance(offer, types.Dispatcher):
-        return lambda offer, state: offer(state)
-    return lambda offer, state: range(len(offer))
-
-
-@overload(_action)
-def _compile_action(offer, option):  # type: ignore[no-untyped-def]
-    if isinstance(offer, types.Dispatcher):
-        return lambda offer, option: option
-    return lambda offer, option: offer[option]
+@numba.njit  # type: ignore[untyped-decorator]
+def _measure(function: Any, example: Any, states: Words, numbers: Ints, out: Floats) -> None:
+    for k in range(numbers.size):
+        out[k] = function(decode(example, states, numbers[k]))
 
 
 @numba.njit  # type: ignore[untyped-decorator]
@@ -218,6 +167,7 @@ def _visit(
     example_option: Any,
     forbidding: float,
     budget: int,
+    queue: Ints,
     counts: Words,
     terminal: Any,
     states: Words,
@@ -234,18 +184,14 @@ def _visit(
     chances: Any,
     rewards: Any,
 ) -> int:
-    """Visit states until it is time to pause, or name the counter whose arrays are full.
+    """Visit the queue, or all states, until it is time to pause. Or name the counter that is full.
 
     A state is entered in the counters only when all its outcomes are in, so it can be redone.
     """
     pause = counts[_SPENT] + _RUN
-    while counts[_VISITED] < counts[_STATES] and counts[_SPENT] < pause:
-        number, pair, entry, spent = (
-            counts[_VISITED],
-            counts[_PAIRS],
-            counts[_OUTCOMES],
-            counts[_SPENT],
-        )
+    while counts[_VISITED] < (queue.size or counts[_STATES]) and counts[_SPENT] < pause:
+        number = queue[counts[_VISITED]] if queue.size else counts[_VISITED]
+        pair, entry, spent = counts[_PAIRS], counts[_OUTCOMES], counts[_SPENT]
         state = decode(example, states, number)
         if is_terminal is None:
             encode(state, example, ends, len(ends) - 1)
@@ -255,7 +201,7 @@ def _visit(
         if terminal[number]:
             counts[_VISITED] += 1
             continue
-        for option in _options(offer, state):
+        for option in options_in(offer, state):
             if pair + 1 == starts.size:
                 return _PAIRS
             code = _number(option, example_option, options, option_slots, counts, _ACTIONS)
@@ -264,7 +210,7 @@ def _visit(
             if last_offered[code] == number:
                 continue
             last_offered[code], allowed = number, True
-            for chance, successor, reward in outcomes(state, _action(offer, option)):
+            for chance, successor, reward in outcomes(state, action_of(offer, option)):
                 spent += 1
                 if spent > budget:
                     counts[_SPENT] = spent
@@ -284,12 +230,8 @@ def _visit(
                 pair_states[pair], pair_options[pair], starts[pair + 1] = number, code, entry
                 pair += 1
             entry = starts[pair]
-        counts[_VISITED], counts[_PAIRS], counts[_OUTCOMES], counts[_SPENT] = (
-            number + 1,
-            pair,
-            entry,
-            spent,
-        )
+        counts[_PAIRS], counts[_OUTCOMES], counts[_SPENT] = pair, entry, spent
+        counts[_VISITED] += 1
     return _PAUSED
 
 

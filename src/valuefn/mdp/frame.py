@@ -8,15 +8,22 @@ import numpy as np
 import pandas as pd
 
 from valuefn.core.arrays import Actions, Floats
+from valuefn.core.labels import Labels
 from valuefn.mdp.problem import Problem
 
 
 def solution_frame(problem: Problem, policy: Actions, values: Floats) -> pd.DataFrame:
-    n_states, horizon = problem.n_states, problem.criterion.horizon
-    steps = 1 if horizon is None else horizon
-    ended = [problem.stage_at(step).pairs.terminal[:n_states] for step in range(steps)]
-    actions = policy.flatten()
-    actions[np.flatnonzero(ended)] = -1
+    steps = range(len(policy) if policy.ndim == 2 else 1)
+    ended = [problem.stage_at(step).pairs.terminal[: problem.n_states] for step in steps]
+    actions = np.where(np.reshape(ended, policy.shape), np.int32(-1), policy)
+    return policy_frame(problem.names.states, problem.names.actions, actions, values)
+
+
+def policy_frame(
+    states: Labels, action_labels: Labels, policy: Actions, values: Floats
+) -> pd.DataFrame:
+    """``policy`` has -1 where there is no action, and a leading axis if there is a horizon."""
+    n_states, steps, actions = len(states), len(policy) if policy.ndim == 2 else 1, policy.ravel()
     columns: dict[str, Any] = {}
 
     def add(name: str, column: Any) -> None:
@@ -24,15 +31,15 @@ def solution_frame(problem: Problem, policy: Actions, values: Floats) -> pd.Data
             name += "_"
         columns[name] = column
 
-    for name, labels in problem.names.states.columns().items():
+    for name, labels in states.columns().items():
         add(
             name,
             pd.Series(labels).array.take(np.arange(steps * n_states, dtype=np.intp) % n_states),
         )
-    if horizon is not None:
+    if policy.ndim == 2:
         add("step", np.repeat(np.arange(steps), n_states))
         columns = {(last := next(reversed(columns))): columns[last], **columns}
-    for name, labels in problem.names.actions.columns().items():
+    for name, labels in action_labels.columns().items():
         column = pd.Series(labels)
         if (actions < 0).any() and column.dtype.kind == "i":
             column = column.astype("Int64")  # whole numbers stay whole beside the gaps

@@ -41,7 +41,7 @@ METHODS: dict[str, Callable[[StoredOperator, Run], Method]] = {
     "modified_policy_iteration": ModifiedPolicyIteration,
     "linear_program": LinearProgram,
 }
-_Solution = TypeVar("_Solution", bound=MDPSolution)
+_Solution = TypeVar("_Solution")
 
 
 def solve_mdp(

@@ -1,0 +1,56 @@
+"""What the three verbs call for an `ImplicitMDP`."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, Literal
+
+from valuefn.core.run import Run
+from valuefn.implicit.model import MOST_SWEPT, ImplicitMDP
+from valuefn.implicit.policies import RandomPolicyError, as_function, places_on_grid, restricted
+from valuefn.implicit.solution import ImplicitSolution, RTDPSolution
+from valuefn.implicit.sweeping import sweep_grid
+from valuefn.mdp.evaluation import MDPEvaluation, evaluate_mdp
+
+ImplicitMethod = Literal["auto", "value_iteration", "modified_policy_iteration"]
+
+
+def _can_sweep(model: ImplicitMDP) -> bool:
+    return (model.n_states or math.inf) <= MOST_SWEPT and not model._criterion.is_total
+
+
+def solve(
+    model: ImplicitMDP,
+    method: str,
+    initial: object,
+    run: Run,
+    *,
+    heuristic: Callable[[Any], float] | None = None,
+    max_states: int | None = None,
+) -> ImplicitSolution:
+    wants_search = heuristic is not None or max_states is not None
+    if method == "auto" and model.horizon is None and (wants_search or not _can_sweep(model)):
+        from valuefn.implicit.rtdp import family
+
+        return family.solve(model, "rtdp", initial, run, heuristic=heuristic, max_states=max_states)
+    if wants_search:
+        raise TypeError('heuristic= and max_states= apply only to method="rtdp".')
+    return sweep_grid(model, method, initial, run)
+
+
+def evaluate(
+    model: ImplicitMDP, policy: Any, method: str, initial: Any, run: Run
+) -> ImplicitSolution | MDPEvaluation:
+    """Sweep the grid if that can be done. Otherwise store the states that the policy reaches."""
+    if _can_sweep(model) and not isinstance(policy, RTDPSolution):
+        with contextlib.suppress(RandomPolicyError):
+            found = sweep_grid(model, method, initial, run, places_on_grid(model, policy))
+            return replace(found, policy_loss_bound=math.inf)  # that would take a solve
+    decide, _ = as_function(model, policy)
+    reached = model._stored(restricted(model, policy))
+    found = evaluate_mdp(reached, lambda state, t=0: decide(state, t), method, initial, run)
+    vars(found)["_shortfall"] = math.inf  # that model has no other action to compare with
+    return found

@@ -1,0 +1,1 @@
+"""Real-time dynamic programming: search from the start, and prove bounds on its value."""
