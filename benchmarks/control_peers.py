@@ -12,7 +12,12 @@ SOLVERS = {
     "Fatrop": ("fatrop", {"structure_detection": "auto", "fatrop": {"print_level": 0}}),
     "IPOPT": ("ipopt", {"ipopt": {"print_level": 0, "sb": "yes"}}),
 }
-_GCC = {"jit": True, "compiler": "shell", "jit_cleanup": False, "jit_options": {"flags": ["-O2", "-march=native"], "cleanup": False}}
+_GCC = {
+    "jit": True,
+    "compiler": "shell",
+    "jit_cleanup": False,
+    "jit_options": {"flags": ["-O2", "-march=native"], "cleanup": False},
+}
 
 
 def _stage_functions(problem):

@@ -170,7 +170,9 @@ def solve(
     solver = _verb(model, "solve")
     if isinstance(method, str) and method in _METHODS:
         solver = importlib.import_module(f"valuefn.{_METHODS[method]}").solve
-    options = _given(solver, model, max_memory=max_memory, heuristic=heuristic, max_states=max_states)
+    options = _given(
+        solver, model, max_memory=max_memory, heuristic=heuristic, max_states=max_states
+    )
     with Run(tol, time_limit, max_iter, threads, progress) as run:
         return solver(model, method, initial, run, **options)
 

@@ -77,7 +77,7 @@ def ranges(starts: Ints, counts: Ints) -> Ints:
 
 
 def at_least(array: NDArray[Any], size: int) -> NDArray[Any]:
-    """Return the array, or a copy with zeros after it. Pages cost nothing until they are written."""
+    """Return the array, or a copy with zeros after it. Pages cost nothing until written."""
     if size <= len(array):
         return array
     larger = np.zeros((max(4 * len(array), size), *array.shape[1:]), array.dtype)

@@ -49,7 +49,7 @@ def _read_track(track: str | os.PathLike[str]) -> tuple[Any, list[tuple[int, int
             if letter not in _CELLS or column >= width:
                 raise ModelError(
                     f"Line {number} of the map has {letter!r} in column {column + 1}. A row has "
-                    f"{width} cells: X for a wall, S for a start, G for a goal, and a space or a dot."
+                    f"{width} cells: X for a wall, S for a start, G for a goal, or a space."
                 )
             cells[row, column] = _CELLS[letter]
             starts += [(column, row, 0, 0)] * (letter == "S")
@@ -145,5 +145,10 @@ def perishable_inventory(
     sizes = as_count(most_order, name="most_order") + 1
     outcomes = _perishing(as_count(most_demand, name="most_demand"))
     return ImplicitMDP(
-        outcomes, range(sizes), start=(0,) * ages, shape=(sizes,) * ages, minimize=True, discount=discount
+        outcomes,
+        range(sizes),
+        start=(0,) * ages,
+        shape=(sizes,) * ages,
+        minimize=True,
+        discount=discount,
     )

@@ -47,8 +47,8 @@ def evaluate(
     """Sweep the grid if that can be done. Otherwise store the states that the policy reaches."""
     if _can_sweep(model) and not isinstance(policy, RTDPSolution):
         with contextlib.suppress(RandomPolicyError):
-            found = sweep_grid(model, method, initial, run, places_on_grid(model, policy))
-            return replace(found, policy_loss_bound=math.inf)  # that would take a solve
+            swept = sweep_grid(model, method, initial, run, places_on_grid(model, policy))
+            return replace(swept, policy_loss_bound=math.inf)  # that would take a solve
     decide, _ = as_function(model, policy)
     reached = model._stored(restricted(model, policy))
     found = evaluate_mdp(reached, lambda state, t=0: decide(state, t), method, initial, run)

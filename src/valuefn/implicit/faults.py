@@ -59,7 +59,9 @@ def retrace(rules: Rules, state: Any, grid: Labels | None = None) -> None:
                     f"shape, whose states run from {grid[0]!r} to {grid[-1]!r}."
                 )
     if not can_act:
-        raise ModelError(f"No action is allowed in state {state!r}. If it is an end, make it terminal.")
+        raise ModelError(
+            f"No action is allowed in state {state!r}. If it is an end, make it terminal."
+        )
 
 
 def estimates(heuristic: Callable[[Any], float], states: Iterable[Any]) -> Floats:

@@ -85,13 +85,17 @@ def _place(context: Any, state: Any, shape: Any) -> Any:
         return types.intp(state, shape), lambda *_: cgutils.intp_t(OUTSIDE)
     is_tuple = isinstance(state, types.BaseTuple)
     kinds = list(state) if is_tuple else [state]
-    if len(kinds) != len(shape) or not all(isinstance(k, types.Integer | types.Boolean) for k in kinds):
+    if len(kinds) != len(shape) or not all(
+        isinstance(k, types.Integer | types.Boolean) for k in kinds
+    ):
         return None
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         fields = cgutils.unpack_tuple(builder, arguments[0]) if is_tuple else arguments[:1]
         place, inside = cgutils.intp_t(0), cgutils.true_bit
-        for field, kind, size in zip(fields, kinds, cgutils.unpack_tuple(builder, arguments[1]), strict=True):
+        for field, kind, size in zip(
+            fields, kinds, cgutils.unpack_tuple(builder, arguments[1]), strict=True
+        ):
             field = context.cast(builder, field, kind, types.intp)
             inside = builder.and_(inside, builder.icmp_unsigned("<", field, size))
             place = builder.add(builder.mul(place, size), field)

@@ -11,9 +11,9 @@ import numpy as np
 
 from valuefn.core.arrays import Bools, Floats, Ints
 from valuefn.core.labels import Labels, sort_labels
+from valuefn.implicit.faults import actions_in, estimates, failure, is_terminal
 from valuefn.implicit.rules import Limits, Rules
 from valuefn.mdp.build.listed import END, Listing
-from valuefn.implicit.faults import actions_in, estimates, failure, is_terminal
 
 
 class _Numbering(dict[Any, int]):
@@ -60,7 +60,9 @@ class PythonExplorer:
             terminal.append(is_terminal(rules, state))
             for action in () if terminal[-1] else actions_in(rules, state, budget):
                 try:
-                    for chance, reached, reward in islice(rules.outcomes(state, action), budget + 1):
+                    for chance, reached, reward in islice(
+                        rules.outcomes(state, action), budget + 1
+                    ):
                         budget -= 1
                         if chance != 0:
                             if reward == forbidding:

@@ -89,5 +89,3 @@ def _compile_action(offer, option):  # type: ignore[no-untyped-def]
     if isinstance(offer, types.Dispatcher):
         return lambda offer, option: option
     return lambda offer, option: offer[option]
-
-

@@ -140,7 +140,11 @@ class ImplicitMDP:
         stage, names = enumerate_rules(rules)
         final = self._final_values
         if final is not None and not callable(final):
-            by_state = final if isinstance(final, Mapping) else dict(zip(self.states, np.ravel(final), strict=True))
+            by_state = (
+                final
+                if isinstance(final, Mapping)
+                else dict(zip(self.states, np.ravel(final), strict=True))
+            )
             final = {state: by_state.get(state, 0.0) for state in names.states}
         return MDP._of(Problem.checked((stage,), names, self._criterion, self._start, final))
 
@@ -156,7 +160,9 @@ class ImplicitMDP:
     ) -> ImplicitMDP:
         """Return a variant, which shares the compiled code. None removes an argument."""
         own = {"start": self._start, "shape": self._shape, "final_values": self._final_values}
-        own |= {name: getattr(self._criterion, name) for name in ("discount", "horizon", "must_end")}
+        own |= {
+            name: getattr(self._criterion, name) for name in ("discount", "horizon", "must_end")
+        }
         changes = start, shape, final_values, discount, horizon, must_end
         given: dict[str, Any] = {
             name: old if new is _KEEP else new
@@ -164,7 +170,9 @@ class ImplicitMDP:
         }
         rules = self._rules
         terminal = rules.terminal if callable(rules.terminal) else list(rules.terminal)
-        new = ImplicitMDP(rules.outcomes, rules.actions, minimize=self.minimize, terminal=terminal, **given)
+        new = ImplicitMDP(
+            rules.outcomes, rules.actions, minimize=self.minimize, terminal=terminal, **given
+        )
         if "_compiled" in vars(self):
             new._compiled = dataclasses.replace(self._compiled, starts=new._rules.starts)
         return new

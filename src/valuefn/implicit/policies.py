@@ -96,7 +96,11 @@ def _places(model: ImplicitMDP, decide: Decide, t: int) -> Iterator[int]:
 
 def _offered(rules: Rules, state: Any, *actions: Any) -> Any:
     offer = rules.actions
-    listed = call_on_state(lambda state: list(offer(state)), state, name="actions") if callable(offer) else offer
+    listed = (
+        call_on_state(lambda state: list(offer(state)), state, name="actions")
+        if callable(offer)
+        else offer
+    )
     for action in (action for action in actions if action not in listed):
         raise ModelError(f"The policy uses {describe_pair(state, action)}, which is not offered.")
     return listed

@@ -69,7 +69,9 @@ class ImplicitSolution:
         return table[int(t)]
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, values=read_only(state["values"]), policy=read_only(state["policy"]))
+        vars(self).update(
+            state, values=read_only(state["values"]), policy=read_only(state["policy"])
+        )
 
     def _summary(self) -> str:
         error = self.error_bound
@@ -113,8 +115,9 @@ class RTDPSolution(ImplicitSolution):
         return index
 
     def _summary(self) -> str:
+        covered = np.count_nonzero(~np.isnan(self.values))
         return (
-            f"{self.visited:,} states visited, {np.count_nonzero(~np.isnan(self.values)):,} in the policy\n"
+            f"{self.visited:,} states visited, {covered:,} in the policy\n"
             f"  value {format_within(self.value, self.error_bound)}, "
             f"from {self.lower:.10g} to {self.upper:.10g}"
         )

@@ -98,7 +98,7 @@ def _solution(
         np.subtract(0.0, values, out=values)
     actions, places = sort_labels(labels, "action")
     if (places != np.arange(places.size)).any():
-        policy = np.append(places, np.int32(-1))[policy]
+        policy = np.append(places, -1).astype(np.int32)[policy]
     first = values if model.horizon is None else values[0]
     terms = [chance * first[model.states.index(state)] for state, chance in model._start.items()]
     value = math.fsum(terms)

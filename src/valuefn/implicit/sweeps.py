@@ -49,8 +49,12 @@ class GridOperator:
         self.choice = np.zeros(self.n_states, np.int32) if fixed is None else fixed[0].copy()
         self._threads = threads if compiled else 1  # Python holds its lock anyway
         rules = model._prepared(compiled)
-        self._offer, self._option = compiled_actions(rules) if compiled else (rules.actions, 0)
-        ended, is_terminal = np.zeros(0, np.bool_), rules.terminal if callable(rules.terminal) else None
+        offer: Any = compiled_actions(rules) if compiled else (rules.actions, 0)
+        self._offer, self._option = offer
+        ended, is_terminal = (
+            np.zeros(0, np.bool_),
+            rules.terminal if callable(rules.terminal) else None,
+        )
         if not callable(rules.terminal):
             ended = np.zeros(self.n_states * bool(rules.terminal), np.bool_)
             ended[[model.states.index(state) for state in rules.terminal]] = True
@@ -111,12 +115,16 @@ class GridOperator:
                 return ModelError(f"The policy gives no action for state {state!r}.")
             action = self._action_at(state, self.choice[number])
             if outcomes_of(rules.uncompiled(), state, action) is None:
-                return ModelError(f"The policy uses {describe_pair(state, action)}, which is forbidden.")
+                return ModelError(
+                    f"The policy uses {describe_pair(state, action)}, which is forbidden."
+                )
         if cause is None:
             return ModelError(f"The values overflow in state {state!r}. Scale the rewards down.")
         if self._is_compiled:
             return NeedsPythonError(repr(cause))
-        return ModelError(f"outcomes failed in state {state!r}, but not on a second call: {cause!r}")
+        return ModelError(
+            f"outcomes failed in state {state!r}, but not on a second call: {cause!r}"
+        )
 
     def _blocks(self, is_fixed: bool, *arguments: Any) -> list[Block]:
         """Blocks must be short, for Ctrl-C, so the first sweep starts by trying a few states."""
@@ -166,7 +174,9 @@ class GridOperator:
             states = self._box[low : low + block.size]
             return [self._action_at(states[k], block[k]) for k in live], np.arange(live.size)
         box, words = self._box, np.zeros((block.size, len(fields_of(self._option))), np.int64)
-        write_chosen(box.points([low]), self._offer, box.example, self._option, box.shape, block, words)
+        write_chosen(
+            box.points([low]), self._offer, box.example, self._option, box.shape, block, words
+        )
         keys = words[live].view(np.int64 if words.shape[1] == 1 else f"V{words[0].nbytes}")[:, 0]
         _, first, which = np.unique(keys, return_index=True, return_inverse=True)
         return labels_from_words(words[live[first]], self._option), which

@@ -92,7 +92,9 @@ def _search_implicit(
     roots, describe = np.arange(chances.size, dtype=np.int32), functools.partial(retrace, rules)
 
     def job(guide: Heuristic | float, is_assumed: bool, compiled: bool) -> RTDPSolution:
-        explorer = explorer_of(model._prepared(compiled), _LIMITS[compiled].changed(max_states), compiled)
+        explorer = explorer_of(
+            model._prepared(compiled), _LIMITS[compiled].changed(max_states), compiled
+        )
         graph = Graph(explorer, roots, model.discount, model.minimize, guide, is_assumed, describe)
         search = Search(graph, chances, model._criterion.must_end, run)
         bounds, (known, choices, worths) = search.run(), _policy(graph)
@@ -122,7 +124,9 @@ def _policy(graph: Graph) -> tuple[Any, Any, Any]:
     """The states that the policy reaches, with their actions (-1 for none) and values."""
     known = graph.walk(backs_up=False).known
     rows = graph.states[known + 1]
-    chosen = np.append(graph.actions, np.int32(-1))[np.where(rows[:, STATUS] == VISITED, rows[:, CHOICE], -1)]
+    chosen = np.append(graph.actions, np.int32(-1))[
+        np.where(rows[:, STATUS] == VISITED, rows[:, CHOICE], -1)
+    ]
     return known.copy(), chosen, graph.sign * graph.values[known + 1] + 0.0
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from valuefn.core.arrays import Actions, Floats, Ints, at_least, offsets, ranges
+from valuefn.core.arrays import Actions, Ints, at_least, offsets, ranges
 from valuefn.core.errors import ModelError
 from valuefn.core.run import interruptibly
 from valuefn.implicit.rtdp import loops
@@ -49,7 +49,11 @@ class Graph:
         describe_fault: Callable[[Any], None],
     ) -> None:
         self.explorer, self.roots, self.discount = explorer, roots + np.int32(1), discount
-        self.sign, self._heuristic, self._is_assumed = -1.0 if minimize else 1.0, heuristic, is_assumed
+        self.sign, self._heuristic, self._is_assumed = (
+            -1.0 if minimize else 1.0,
+            heuristic,
+            is_assumed,
+        )
         self._describe_fault = describe_fault
         self.n_visited = self.n_pairs = self._stamp = 0
         self.states = np.zeros((1, loops.WIDTH), np.int32)
@@ -72,7 +76,9 @@ class Graph:
                 at_least(array, size) for array in (self.rewards, self.actions, self._starts)
             )
         if (size := self.n_entries + entries) > self._targets.size:
-            self._targets, self._chances = (at_least(a, size) for a in (self._targets, self._chances))
+            self._targets, self._chances = (
+                at_least(a, size) for a in (self._targets, self._chances)
+            )
 
     @property
     def has_heuristic(self) -> bool:
@@ -106,14 +112,17 @@ class Graph:
         """List the outcomes of these states. Returns the fringe that their best actions reach."""
         listing, ended = self.explorer.visit(queue)
         self._make_room(listing.states.size, listing.targets.size)
-        count, fault, greatest = loops.adopt(
+        arguments: Any = (
             *(queue, ended, *listing[:6], self.sign, self.n_pairs, self.states, self.actions),
             *(self._starts, self._targets, self._chances, self.rewards, self._lists[0]),
         )
+        count, fault, greatest = loops.adopt(*arguments)
         if fault >= 0:
             state = self.explorer.label(int(queue[fault]))
             self._describe_fault(state)
-            raise ModelError(f"The outcomes of state {state!r} are wrong, and differ between calls.")
+            raise ModelError(
+                f"The outcomes of state {state!r} are wrong, and differ between calls."
+            )
         if self._is_assumed and greatest > 0:
             raise PositiveRewardError
         self.n_pairs += listing.states.size
@@ -155,7 +164,11 @@ class Graph:
         rewards[first[fringe]] = np.where(is_dead, -1.0, payoffs)
         stored = Rows(
             offsets(np.concatenate([[0], lengths, np.ones(fringe.size, int)])),
-            np.append(numbers[self._targets[entries]], np.where(is_dead, fringe, size).astype(np.uint32)),
+            np.append(
+                numbers[self._targets[entries]], np.where(is_dead, fringe, size).astype(np.uint32)
+            ),
             np.append(self._chances[entries], np.ones(fringe.size)),
         )
-        return Stage(Pairs(stored, first, np.arange(pairs.size, dtype=np.int32), row), rewards), pairs
+        return Stage(
+            Pairs(stored, first, np.arange(pairs.size, dtype=np.int32), row), rewards
+        ), pairs

@@ -7,8 +7,8 @@ import math
 import numpy as np
 
 from valuefn.core.arrays import Actions, Bools, Floats, Indices, Ints
-from valuefn.core.jit import helper, kernel
-from valuefn.core.rounding import UNDERFLOW, UNIT
+from valuefn.core.jit import helper, kernel, larger
+from valuefn.core.rounding import UNIT
 from valuefn.mdp.build.names import SUM_TOLERANCE
 
 #: What is known of a state. One on the fringe has only its heuristic.
@@ -84,24 +84,23 @@ def _back_up(
     values: Floats,
 ) -> float:
     """Returns how far the value moved; infinity if the action changed. A tie keeps the action."""
-    old = kept = states[state, CHOICE]
-    best = kept_worth = -math.inf
-    winner, margin = old, 0.0
-    for pair in range(np.uint64(states[state, FIRST]), np.uint64(states[state, STOP])):
-        total = size = 0.0
-        for entry in range(starts[pair], starts[pair + np.uint64(1)]):
+    old, one = np.uint64(states[state, CHOICE]), np.uint64(1)
+    best = ceiling = kept_worth = -math.inf
+    winner, first = old, np.uint64(states[state, FIRST])
+    entry = np.uint64(starts[first])
+    for pair in range(first, np.uint64(states[state, STOP])):
+        stop, total, size = np.uint64(starts[pair + one]), 0.0, 0.0
+        blur = float(np.int64(stop - entry)) * (3 * UNIT) + 8 * UNIT
+        while entry < stop:
             term = probabilities[entry] * values[targets[entry]]
-            total, size = total + term, size + abs(term)
+            total, size, entry = total + term, size + abs(term), entry + one
         worth = rewards[pair] + discount * total
-        if worth > -math.inf:
-            length = starts[pair + np.uint64(1)] - starts[pair]
-            slack = (3 * length + 8) * UNIT * (size + abs(rewards[pair]))
-            worth += slack + UNDERFLOW * (slack > 0.0)
-            kept_worth = worth if pair == np.uint64(old) else kept_worth
-            if worth > best:
-                best, winner, margin = worth, pair, slack
-    if not kept_worth >= best - 64 * margin:
-        kept = winner
+        # A dead end makes this NaN, which is never the larger.
+        ceiling = larger(worth + blur * (size + abs(rewards[pair])), ceiling)
+        kept_worth = worth if pair == old else kept_worth
+        winner, best = pair if worth > best else winner, larger(worth, best)
+    kept = old if best == -math.inf or kept_worth >= best - 64 * (ceiling - best) else winner
+    best = ceiling
     moved = abs(best - values[state]) if best != values[state] else 0.0
     values[state], states[state, CHOICE] = best, kept
     return moved if kept == old else math.inf
@@ -168,7 +167,7 @@ def step_trials(
     discount: float,
     values: Floats,
 ) -> int:
-    """Back up the states just visited, and list in ``ahead`` the fringe that their actions reach."""
+    """Back up the states just visited, and list the fringe that their actions reach."""
     count = 0
     for number in queue:
         if states[number + 1, STATUS] == TERMINAL:

@@ -45,7 +45,11 @@ class Search:
     def _from_start(self, values: Floats, outward: float) -> float:
         terms = self._chances * values
         total = float(terms.sum()) if terms.min() > -math.inf else -math.inf
-        return total + outward * 128 * UNIT * float(abs(terms).sum()) if math.isfinite(total) else total
+        return (
+            total + outward * 128 * UNIT * float(abs(terms).sum())
+            if math.isfinite(total)
+            else total
+        )
 
     def _upper(self) -> float:
         return self._from_start(self._graph.values[self._graph.roots], 1)
@@ -116,20 +120,23 @@ class Search:
     def _proved(self, inside: Ints, achieved: Floats, error: float) -> float:
         """Given what a closed policy achieves, check the heuristic and return the lower bound."""
         graph, least = self._graph, np.full(len(self._graph.values), -math.inf)
-        least[inside] = achieved if error == math.inf and np.isinf(achieved).all() else achieved - error
+        least[inside] = (
+            achieved if error == math.inf and np.isinf(achieved).all() else achieved - error
+        )
         if graph.has_heuristic:
             promised = graph.promised[inside]
             slack = 1e-9 * np.abs(np.nan_to_num(promised, neginf=0.0))
             for state in inside[least[inside] > promised + slack][:1]:
+                given = graph.sign * graph.promised[state]
                 raise ModelError(
-                    f"The heuristic is not admissible: it gives {graph.sign * graph.promised[state]:.9g} "
+                    f"The heuristic is not admissible: it gives {given:.9g} "
                     f"for state {graph.explorer.label(int(state) - 1)!r}, where a policy achieves "
                     f"{graph.sign * least[state] + 0.0:.9g}. It must be optimistic."
                 )
         return self._from_start(least[graph.roots], -1)
 
     def _settle(self) -> Bounds | None:
-        """Solve the graph exactly, with the fringe at its heuristic. None if that policy is open."""
+        """Solve the graph exactly, with the fringe at its heuristic. None unless that closes."""
         graph = self._graph
         inside = 1 + np.flatnonzero(graph.states[1:, STATUS] != UNSEEN)
         answer, pairs = self._solve(inside, only_chosen=False)
@@ -149,4 +156,6 @@ class Search:
         reached = np.isin(inside, known + 1)
         if tips.size:  # no policy avoids a dead end
             return Bounds(upper, upper, True)
-        return Bounds(self._proved(inside[reached], values[reached], answer.error + answer.loss), upper, True)
+        return Bounds(
+            self._proved(inside[reached], values[reached], answer.error + answer.loss), upper, True
+        )
