@@ -18,6 +18,9 @@ from valuefn.implicit.encoding import Words, fields_of, is_encodable
 from valuefn.implicit.rules import Rules
 
 
+_LONGEST_TUPLE = 32
+
+
 class NeedsPythonError(Exception):
     """Something cannot be compiled, or fails in a way that Python will describe better."""
 
@@ -40,7 +43,9 @@ def compiled_actions(rules: Rules) -> tuple[Any, Any]:
         elif set(map(type, rules.actions)) in ({int}, {float}, {bool}, {int, float}):
             return np.array(rules.actions), 0
         elif len(set(map(numba.typeof, rules.actions))) == 1:
-            return numba.typed.List(rules.actions), 0
+            # A tuple is quicker to build and to index, but a long one is slow to compile.
+            is_short = len(rules.actions) <= _LONGEST_TUPLE
+            return rules.actions if is_short else numba.typed.List(rules.actions), 0
     except Exception as error:
         raise NeedsPythonError from error
     raise NeedsPythonError("the actions are not all of one type that can be compiled")

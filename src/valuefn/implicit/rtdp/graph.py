@@ -60,6 +60,7 @@ class Graph:
         self.values, self.promised, self.rewards = np.zeros(1), np.zeros(1), np.zeros(1)
         self.actions, self._starts = np.zeros(1, np.int32), np.zeros(1, np.uint32)
         self._targets, self._chances = np.zeros(0, np.uint32), np.zeros(0)
+        self._rivals = np.zeros(1)
         self._lists = np.zeros((4, 1), np.int32)
         self._make_room(0, 0)
         self.states[loops.THE_END, STATUS], self.states[self.roots, STATUS] = TERMINAL, FRINGE
@@ -70,6 +71,7 @@ class Graph:
             self.states, self.values, self.promised = (
                 at_least(array, size) for array in (self.states, self.values, self.promised)
             )
+            self._rivals = at_least(self._rivals, len(self.states))
             self._lists = np.empty((4, len(self.states)), np.int32)
         if (size := self.n_pairs + pairs + 1) > self.rewards.size:
             self.rewards, self.actions, self._starts = (
@@ -91,7 +93,7 @@ class Graph:
     @property
     def _arrays(self) -> tuple[Any, ...]:
         rows = self._starts, self._targets, self._chances
-        return self.states, *rows, self.rewards, self.discount, self.values
+        return self.states, *rows, self.rewards, self._rivals, self.discount, self.values
 
     def _estimate(self, numbers: Actions) -> None:
         if not callable(self._heuristic):
@@ -137,6 +139,11 @@ class Graph:
         arguments = self.roots, self._stamp, backs_up, stack, order, tips, *self._arrays
         n_known, n_tips, residual = interruptibly(self.n_entries, loops.walk_policy, *arguments)
         return Walk(order[:n_known], tips[:n_tips], residual)
+
+    def adopt_solution(self, states: Ints, pairs: Ints, values: Floats) -> None:
+        """Take other actions, and tighter values that are still optimistic."""
+        self.states[states, CHOICE], self.values[states] = pairs, values
+        self._rivals[states] = math.inf
 
     def stage(self, inside: Ints, only_chosen: bool) -> tuple[Stage, Ints]:
         """Return a stored model of these states, and its pairs' numbers here.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -73,37 +74,60 @@ def adopt(
 
 
 @helper
-def _back_up(
-    state: int,
-    states: Actions,
+def _worth(
+    pair: np.uint64,
     starts: Indices,
     targets: Indices,
     probabilities: Floats,
     rewards: Floats,
     discount: float,
     values: Floats,
+) -> tuple[float, float]:
+    """Return the pair's worth, raised by what rounding can have lost, and by how much."""
+    entry, stop, total, size = np.uint64(starts[pair]), starts[pair + np.uint64(1)], 0.0, 0.0
+    share = (3 * (np.int64(stop) - np.int64(entry)) + 8) * UNIT
+    while True:
+        term = probabilities[entry] * values[targets[entry]]
+        total, size, entry = total + term, size + abs(term), entry + np.uint64(1)
+        if entry == stop:
+            break
+    blur = share * (size + abs(rewards[pair]))
+    blur = blur if blur < 1e300 else 1e300  # so that a dead end stays at minus infinity
+    return rewards[pair] + discount * total + blur, blur
+
+
+@helper
+def _back_up(
+    state: np.uint64,
+    states: Actions,
+    starts: Indices,
+    targets: Indices,
+    probabilities: Floats,
+    rewards: Floats,
+    rivals: Floats,
+    discount: float,
+    values: Floats,
 ) -> float:
-    """Returns how far the value moved; infinity if the action changed. A tie keeps the action."""
-    old, one = np.uint64(states[state, CHOICE]), np.uint64(1)
-    best = ceiling = kept_worth = -math.inf
-    winner, first = old, np.uint64(states[state, FIRST])
-    entry = np.uint64(starts[first])
-    for pair in range(first, np.uint64(states[state, STOP])):
-        stop, total, size = np.uint64(starts[pair + one]), 0.0, 0.0
-        blur = float(np.int64(stop - entry)) * (3 * UNIT) + 8 * UNIT
-        while entry < stop:
-            term = probabilities[entry] * values[targets[entry]]
-            total, size, entry = total + term, size + abs(term), entry + one
-        worth = rewards[pair] + discount * total
-        # A dead end makes this NaN, which is never the larger.
-        ceiling = larger(worth + blur * (size + abs(rewards[pair])), ceiling)
-        kept_worth = worth if pair == old else kept_worth
-        winner, best = pair if worth > best else winner, larger(worth, best)
-    kept = old if best == -math.inf or kept_worth >= best - 64 * (ceiling - best) else winner
-    best = ceiling
+    """Returns how far the value moved; infinity if the action changed. A tie keeps the action.
+
+    ``rivals`` has the best worth of the other pairs, which stays optimistic as it ages. They need
+    no look while the chosen pair beats it.
+    """
+    model: Any = starts, targets, probabilities, rewards, discount, values
+    kept: Any = np.uint64(states[state, CHOICE])
+    best, blur = _worth(kept, *model)
+    winner, bar = kept, best + 64 * blur
+    if rivals[state] > best:
+        top, second, leader = -math.inf, -math.inf, kept
+        for pair in range(np.uint64(states[state, FIRST]), np.uint64(states[state, STOP])):
+            worth = _worth(np.uint64(pair), *model)[0]
+            second = larger(second, worth if worth < top else top)
+            leader, top = pair if worth > top else leader, larger(worth, top)
+        winner, best = leader if top > bar else kept, top
+        states[state, CHOICE], rivals[state] = winner, second if winner == leader else top
     moved = abs(best - values[state]) if best != values[state] else 0.0
-    values[state], states[state, CHOICE] = best, kept
-    return moved if kept == old else math.inf
+    values[state] = best
+    return moved if winner == kept else math.inf
 
 
 @kernel
@@ -119,6 +143,7 @@ def walk_policy(
     targets: Indices,
     probabilities: Floats,
     rewards: Floats,
+    rivals: Floats,
     discount: float,
     values: Floats,
 ) -> tuple[int, int, float]:
@@ -146,8 +171,8 @@ def walk_policy(
                 done = stack[depth, 0]
                 order[n_known], n_known = done - 1, n_known + 1
                 if backs_up:
-                    graph = states, starts, targets, probabilities, rewards
-                    residual = max(residual, _back_up(done, *graph, discount, values))
+                    graph = states, starts, targets, probabilities, rewards, rivals
+                    residual = max(residual, _back_up(np.uint64(done), *graph, discount, values))
             if not depth:
                 break
             state = targets[stack[depth - 1, 1]]
@@ -164,6 +189,7 @@ def step_trials(
     targets: Indices,
     probabilities: Floats,
     rewards: Floats,
+    rivals: Floats,
     discount: float,
     values: Floats,
 ) -> int:
@@ -175,7 +201,9 @@ def step_trials(
     for number in queue:
         state = number + 1
         if states[state, STATUS] == VISITED:
-            _back_up(state, states, starts, targets, probabilities, rewards, discount, values)
+            rivals[state] = math.inf
+            graph = states, starts, targets, probabilities, rewards, rivals
+            _back_up(np.uint64(state), *graph, discount, values)
             pair = states[state, CHOICE]
             for target in targets[starts[pair] : starts[pair + 1]]:
                 if states[target, STATUS] == FRINGE:

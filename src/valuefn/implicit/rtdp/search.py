@@ -17,7 +17,7 @@ from valuefn.core.errors import ModelError
 from valuefn.core.rounding import UNIT
 from valuefn.core.run import Run
 from valuefn.implicit.rtdp.graph import Graph
-from valuefn.implicit.rtdp.loops import CHOICE, STATUS, UNSEEN, VISITED
+from valuefn.implicit.rtdp.loops import STATUS, UNSEEN, VISITED
 from valuefn.mdp.bellman import StoredOperator
 from valuefn.mdp.certificate import RELATIVE_TOLERANCE, DiscountedProver
 from valuefn.mdp.driver import Answer, iterate
@@ -144,8 +144,7 @@ class Search:
             return None
         values, visited = answer.values[:-1], graph.states[inside, STATUS] == VISITED
         ceilings = np.where(np.isinf(values), values, values + answer.error)
-        graph.states[inside[visited], CHOICE] = pairs[answer.actions[:-1][visited]]
-        graph.values[inside[visited]] = ceilings[visited]
+        graph.adopt_solution(inside[visited], pairs[answer.actions[:-1][visited]], ceilings[visited])
         known, tips, _ = graph.walk(backs_up=False)
         if (values == math.inf).any():
             self._proved(inside, np.where(values == math.inf, values, -math.inf), 0.0)
