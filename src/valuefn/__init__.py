@@ -6,10 +6,11 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from valuefn import gallery
+    from valuefn import features, gallery, learn
     from valuefn.core.errors import ConvergenceError, ModelError
     from valuefn.core.protocols import Controller, Policy
     from valuefn.core.run import Progress
+    from valuefn.core.simulator import Simulator
     from valuefn.core.transitions import Simulation, Transitions
     from valuefn.formats.files import load, load_policy, save
     from valuefn.implicit.model import ImplicitMDP
@@ -43,6 +44,7 @@ _HOMES = {
     "Progress": "core.run",
     "Simulation": "core.transitions",
     "Transitions": "core.transitions",
+    "Simulator": "core.simulator",
     "LinearSystem": "linear.system",
     "LQR": "linear.control.model",
     "LQG": "linear.control.model",
@@ -104,16 +106,19 @@ __all__ = [
     "Progress",
     "RTDPSolution",
     "Simulation",
+    "Simulator",
     "StateEstimates",
     "SteadyFilter",
     "Trajectory",
     "Transitions",
     "evaluate",
+    "features",
     "fit_linear",
     "fit_noise",
     "gallery",
     "kalman_filter",
     "kalman_smoother",
+    "learn",
     "linearize",
     "load",
     "load_policy",
