@@ -12,9 +12,13 @@ from valuefn.core.arrays import as_count
 from valuefn.core.run import ProgressOption, Run
 
 if TYPE_CHECKING:
+    from gymnasium import Env
+    from gymnasium.vector import VectorEnv
     from numpy.typing import ArrayLike
 
+    from valuefn.core.protocols import Controller
     from valuefn.core.sampling import Seed
+    from valuefn.core.simulator import Simulator
     from valuefn.core.transitions import Simulation
     from valuefn.linear.control.model import LQG, LQR
     from valuefn.linear.control.simulation import AnyPolicy
@@ -273,6 +277,17 @@ def simulate(
     threads: int | None = None,
     progress: ProgressOption = False,
 ) -> Simulation: ...
+@overload
+def simulate(
+    model: Simulator | Env[Any, Any] | VectorEnv[Any, Any, Any],
+    policy: PolicyLike | Controller,
+    episodes: int = 1000,
+    *,
+    steps: int | None = None,
+    seed: Seed = 0,
+    progress: ProgressOption = False,
+    discount: float | None = None,
+) -> Simulation: ...
 def simulate(
     model: object,
     policy: object,
@@ -293,6 +308,7 @@ def simulate(
         process_noise: For a `ControlProblem`: the covariance of what is added to each next state.
         steps: Where to cut an episode. Default: at its end, the horizon or a negligible tail.
         seed: An integer or a ``numpy.random.Generator``; None for fresh randomness.
+        discount: For a `Simulator` or a Gymnasium environment. Default: the simulator's, or 1.
 
     Examples:
         >>> import valuefn as vf
