@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from pandas import DataFrame
     from scipy.sparse import csr_array, sparray, spmatrix
 
+    from valuefn.core.transitions import Transitions
+
     Numbers: TypeAlias = ArrayLike | sparray | spmatrix | Sequence[ArrayLike | sparray | spmatrix]
     Table: TypeAlias = DataFrame | str | PathLike[str]
 
@@ -208,6 +210,35 @@ class MDP:
 
         criterion = Criterion.checked(discount, horizon, average)
         stage, names, own_start = read_environment(env)
+        start = own_start if start is None else start
+        return cls._of(Problem.checked((stage,), names, criterion, start, final_values))
+
+    @classmethod
+    def from_transitions(
+        cls,
+        data: Transitions,
+        *,
+        discount: float | None = None,
+        horizon: int | None = None,
+        average: bool = False,
+        start: Start = None,
+        terminal: Terminal = None,
+        final_values: StateValues | None = None,
+        drop_dead_ends: bool = False,
+    ) -> Self:
+        """Estimate a model from samples: observed frequencies, and mean rewards.
+
+        A pair that was not seen is forbidden, and a state that was not seen is left out; the
+        others keep their labels or numbers. ``start`` defaults to where the episodes began.
+
+        Args:
+            drop_dead_ends: Leave out the steps into states that the data neither leaves nor
+                ends in. By default such a state raises, unless it is declared ``terminal``.
+        """
+        from valuefn.mdp.build.sampled import estimate_stage
+
+        criterion = Criterion.checked(discount, horizon, average)
+        stage, names, own_start = estimate_stage(data, terminal, drop_dead_ends)
         start = own_start if start is None else start
         return cls._of(Problem.checked((stage,), names, criterion, start, final_values))
 

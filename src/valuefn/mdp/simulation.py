@@ -60,7 +60,9 @@ def simulate_mdp(
         least, most = weight * least, weight * most
     tail = (-most, -least) if problem.names.minimize else (least, most)
     replay = _Replay(script, lengths, over | (steps == criterion.horizon))
-    return Simulation(problem.names.signed(returns), lengths, tail, replay, problem.n_states)
+    data = Simulation(problem.names.signed(returns), lengths, tail, replay, problem.n_states)
+    data.state_labels, data.action_labels, data.minimize = problem.names
+    return data
 
 
 def _default_steps(policy: PolicyTable) -> int:
@@ -91,7 +93,11 @@ def _idle(policy: PolicyTable) -> Bools:
     """Return the states in which an episode with no horizon is as good as over."""
     if policy.problem.criterion.is_total:
         return _endless(policy)[0]
-    stage = policy.problem.only_stage
+    return idle_states(policy.problem.only_stage)
+
+
+def idle_states(stage: Stage) -> Bools:
+    """Return the states that no action leaves or earns anything in."""
     return stage.at_rest & ~_earning(stage)
 
 

@@ -1,0 +1,1 @@
+"""Where steps come from: stored models, compiled simulators, and anything run by Python."""

@@ -1,0 +1,123 @@
+"""Steps sampled from a stored `MDP`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from valuefn.core.arrays import NO_FLOATS, Bools, Floats, Indices
+from valuefn.core.errors import ModelError
+from valuefn.core.jit import helper, kernel
+from valuefn.core.sampling import pick
+from valuefn.features.recipes import Recipe
+from valuefn.learn.loop import GOES_ON, TERMINATED, Lane, Log, Rule, run_loop
+from valuefn.learn.rates import Memory
+from valuefn.learn.sources.source import Source, negligible_after
+from valuefn.learn.traces import Trace
+from valuefn.mdp.model import MDP
+from valuefn.mdp.simulation import idle_states
+from valuefn.mdp.storage import NONE
+
+if TYPE_CHECKING:
+    from valuefn.learn.agent import Agent
+
+# No episode is cut sooner, or before it could have crossed the model several times.
+_LEAST_CUT = 1000
+
+
+class _World(NamedTuple):
+    first_states: Indices
+    running_chances: Floats
+    pair_of: Indices
+    pair_rows: Indices
+    starts: Indices
+    targets: Indices
+    probabilities: Floats
+    rewards: Floats
+    outcome_starts: Indices
+    outcome_rewards: Floats
+    ended: Bools
+    sign: float
+
+
+class StoredSource(Source):
+    def __init__(self, model: MDP) -> None:
+        problem = model._problem
+        if model.horizon is not None or model.average:
+            raise ModelError(
+                f"The model's criterion is {problem.criterion}, but these learners need a "
+                "discount, or the total until the end. Use model.replace(discount=..., "
+                "horizon=None)."
+            )
+        self.states, self.actions, self.minimize = problem.names
+        self.discount, stage = model.discount, problem.only_stage
+        pairs, spread, ended = stage.pairs, stage.outcome_rewards, idle_states(stage)
+        pair_of = np.full((pairs.n_states, model.n_actions), NONE, np.uint32)
+        pair_of[pairs.states(), pairs.actions] = np.arange(pairs.actions.size)
+        self.allowed = (pair_of != NONE)[: model.n_states]
+        chances = np.where(ended[: model.n_states], 0.0, problem.start_chances())
+        first = np.flatnonzero(chances).astype(np.uint32)
+        if not first.size:
+            raise ModelError("The model starts in a terminal state, so there is nothing to learn.")
+        running = np.cumsum(chances[first])
+        self._world = _World(
+            *(first, running / running[-1], pair_of, pairs.row, *pairs.rows, stage.rewards),
+            *(spread or (pairs.row[:0], NO_FLOATS)),
+            *(ended, -1.0 if self.minimize else 1.0),
+        )
+        self._lane: Lane | None = None
+
+    def max_steps(self, discount: float) -> int:
+        crossing = max(_LEAST_CUT, 10 * self._world.ended.size)
+        return crossing if discount == 1 else max(negligible_after(discount), 2)
+
+    def play(self, agent: Agent, until: int) -> None:
+        self._lane = self._lane or agent.lane(np.zeros(1, np.uint64))
+        parts = agent.recipe, agent.weights, agent.memory, agent.traces[0], self._lane, agent.log
+        self.check(_play(self._world, until, agent.rule, *parts), agent)
+
+
+@helper
+def _begin(world: _World, state: Any, level: float) -> int:
+    low, high = 0, world.first_states.size - 1
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (middle + 1, high) if world.running_chances[middle] <= level else (low, middle)
+    state[0] = world.first_states[low]
+    return GOES_ON
+
+
+@helper
+def _advance(world: _World, state: Any, action: int, level: float) -> tuple[int, float]:
+    pair = world.pair_of[state[0], np.uint64(action)]
+    row = np.uint64(world.pair_rows[pair])
+    start = world.starts[row]
+    entry = pick(world.probabilities, start, world.starts[row + np.uint64(1)], level)
+    reward = world.rewards[pair]
+    if world.outcome_starts.size and world.outcome_starts[pair] != NONE:
+        reward = world.outcome_rewards[world.outcome_starts[pair] + entry - start]
+    state[0] = world.targets[entry]
+    return TERMINATED if world.ended[state[0]] else GOES_ON, world.sign * reward
+
+
+@helper
+def _allows(world: _World, state: Any, action: Any) -> bool:
+    return bool(world.pair_of[state[0], action] != NONE)
+
+
+@kernel
+def _play(
+    world: _World,
+    until: int,
+    rule: Rule,
+    recipe: Recipe,
+    weights: Floats,
+    memory: Memory,
+    trace: Trace,
+    lane: Lane,
+    log: Log,
+) -> int:
+    return run_loop(
+        _begin, _advance, _allows, world, until, rule, recipe, weights, memory, trace, lane, log
+    )

@@ -1,0 +1,146 @@
+"""Semi-gradient TD: one step, n steps, and TD(lambda) with traces."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from valuefn.core.arrays import NO_FLOATS, Bools, Floats
+from valuefn.core.jit import kernel
+from valuefn.learn.active import dot, nudge
+from valuefn.learn.basis import Basis, Rows
+from valuefn.learn.learner import LinearLearner, open_length
+from valuefn.learn.rates import Rate, aim
+from valuefn.learn.targets import windows
+from valuefn.learn.traces import Trace, require_suitable, settle, traced_update, traced_value
+
+
+class NStepTD(LinearLearner):
+    """Each row is updated once its window is whole, with the weights as they then are."""
+
+    def __init__(
+        self, basis: Basis, discount: float, step: float, initial: Any, n_steps: int
+    ) -> None:
+        super().__init__(basis, discount, step, initial)
+        self.n_steps, self.is_multi_step = n_steps, n_steps > 1
+        self.method = f"{n_steps}-step TD" if n_steps > 1 else "TD(0)"
+
+    def _waiting(self, rows: Rows) -> int:
+        return min(open_length(rows), self.n_steps - 1) if self.n_steps > 1 else 0
+
+    def _learn(self, rows: Rows, block: slice) -> float:
+        if self.n_steps == 1:
+            part, carries = rows.part(block), NO_FLOATS
+        else:
+            part, carries = windows(rows, block, self.discount, self.n_steps)
+        rate = self.memory.rate(self.step, self.horizon.value, self.n_steps, self.basis.is_table)
+        return regress(
+            *(*self.basis.active(part.states), *self.basis.active_next(part)),
+            *(part.rewards, part.terminated, carries, part.ratios, self.discount, *rate),
+            *(self.weights, *self.memory),
+        )
+
+
+class TracedTD(LinearLearner):
+    def __init__(
+        self, basis: Basis, discount: float, step: float, initial: Any, lam: float, kind: int
+    ) -> None:
+        super().__init__(basis, discount, step, initial)
+        self.lam, self.kind, self.method = lam, kind, f"TD({lam:g})"
+        self.trace = Trace.blank((0, 1))
+
+    def _prepare(self, rows: Rows) -> None:
+        super()._prepare(rows)
+        if len(self.trace.amounts) < len(self.weights):
+            self.trace = self.trace.grown(len(self.weights))
+
+    def _interrupt(self) -> None:
+        settle(self.weights, self.trace, 0.0)
+
+    def _current(self) -> Floats:
+        return self.trace.paid(self.weights)
+
+    def _learn(self, rows: Rows, block: slice) -> float:
+        part, fade = rows.part(block), self.discount * self.lam
+        active, span = self.basis.active(part.states), 1 / max(1 - fade, 1e-300)
+        require_suitable(self.kind, active)
+        rate = self.memory.rate(self.step, self.horizon.value, span, self.basis.is_table)
+        return _follow_traces(
+            *(*active, *self.basis.active_next(part)),
+            *(part.rewards, part.terminated, part.truncated, part.ratios),
+            *(self.discount, fade, self.kind, *rate, self.weights, *self.memory, self.trace),
+        )
+
+
+@kernel
+def regress(
+    indices: Any,
+    values: Any,
+    next_indices: Any,
+    next_values: Any,
+    rewards: Floats,
+    terminated: Bools,
+    carries: Floats,
+    ratios: Floats,
+    discount: float,
+    step: float,
+    gain: float,
+    horizon: float,
+    weights: Floats,
+    counts: Floats,
+    inverse: Floats,
+    aimed: Floats,
+) -> float:
+    """Move each row's value towards its target. Without ``carries``, each is ``discount``."""
+    squares, rate = 0.0, Rate(step, gain, horizon)
+    for row in range(np.uint64(rewards.size)):
+        error = rewards[row] - dot(weights, 0, indices, values, row)
+        if not terminated[row]:
+            carry = carries[row] if carries.size else discount
+            error += carry * dot(weights, 0, next_indices, next_values, row)
+        ratio = ratios[row] if ratios.size else 1.0
+        aim(rate, ratio, counts, inverse, aimed, 0, indices, values, row)
+        nudge(weights, 0, indices, values, row, aimed, error)
+        squares += error * error
+    return squares
+
+
+@kernel
+def _follow_traces(
+    indices: Any,
+    values: Any,
+    next_indices: Any,
+    next_values: Any,
+    rewards: Floats,
+    terminated: Bools,
+    truncated: Bools,
+    ratios: Floats,
+    discount: float,
+    fade: float,
+    kind: int,
+    step: float,
+    gain: float,
+    horizon: float,
+    weights: Floats,
+    counts: Floats,
+    inverse: Floats,
+    aimed: Floats,
+    trace: Trace,
+) -> float:
+    squares, rate = 0.0, Rate(step, gain, horizon)
+    for row in range(np.uint64(rewards.size)):
+        value, following = traced_value(weights, trace, 0, indices, values, row), 0.0
+        if not terminated[row]:
+            following = traced_value(weights, trace, 0, next_indices, next_values, row)
+        error = rewards[row] + discount * following - value
+        ratio = ratios[row] if ratios.size else 1.0
+        aim(rate, ratio, counts, inverse, aimed, 0, indices, values, row)
+        traced_update(
+            weights, trace, kind, fade * ratio, 0, indices, values, row,
+            aimed, value, following, error,
+        )  # fmt: skip
+        squares += error * error
+        if terminated[row] or truncated[row]:
+            settle(weights, trace, 0.0)
+    return squares
