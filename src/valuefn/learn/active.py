@@ -17,11 +17,11 @@ from valuefn.core.jit import helper
 
 @helper
 def width(indices: Any, values: Any) -> np.uint64:
-    if indices is None:
+    if values is not None:
         return np.uint64(values.shape[1])
-    if indices.ndim == 1:
-        return np.uint64(1)
-    return np.uint64(indices.shape[1])
+    if indices is None:  # never so, but Numba drops a branch only for the argument that it tests
+        return np.uint64(0)
+    return np.uint64(1 if indices.ndim == 1 else indices.shape[-1])
 
 
 @helper
