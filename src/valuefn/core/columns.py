@@ -17,7 +17,7 @@ Column = NDArray[Any]
 
 def as_discount(value: object, *, name: str = "discount") -> float:
     """Return ``value`` as a number from 0 to 1."""
-    number = as_number(value, name=name)
+    number = value if type(value) is float else as_number(value, name=name)
     if not 0 <= number <= 1:
         raise ModelError(f"{name} must be between 0 and 1, not {value!r}.")
     return number
@@ -147,7 +147,7 @@ _MOST_STATES = 2**29
 def _fits_indices(column: Column) -> bool:
     if column.dtype.kind not in "biu":
         return False
-    return -(2**31) <= int(column.min(initial=0)) and int(column.max(initial=0)) < 2**31
+    return int(column.min(initial=0)) >= -(2**31) and int(column.max(initial=0)) < 2**31
 
 
 def _is_missing(label: Any) -> bool:

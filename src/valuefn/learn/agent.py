@@ -16,9 +16,10 @@ from valuefn.features import Active, Features
 from valuefn.features.boxes import BoxFeatures
 from valuefn.features.recipes import GIVEN, LOOKUP, Recipe
 from valuefn.learn.curve import Tally, blocks
+from valuefn.learn.horizon import Horizon
 from valuefn.learn.learner import RUNAWAY, copied, diverged, first_weights
 from valuefn.learn.loop import EPISODES, LARGEST_REWARD, SQUARES, STEPS, Lane, Log, Rule
-from valuefn.learn.rates import Horizon, Memory
+from valuefn.learn.rates import Memory
 from valuefn.learn.traces import Trace, lengthened, require_suitable
 
 if TYPE_CHECKING:
@@ -161,8 +162,7 @@ class Agent:
         self.lengths.append(lengths[:count].copy())
         self.tally.add(steps, float(returns[:count].sum()), count)
         self._errors.add(steps, squares, steps)
-        finishes = lengths[:count].cumsum()
-        self._horizon.observe(int(finishes[-1]) if count else 0, finishes[terminated[:count]] - 1)
+        self._horizon.observe_episodes(lengths[:count], terminated[:count])
         if self.tally.at_edge:
             self._horizon.refresh()
         clock[EPISODES], totals[SQUARES] = 0, 0.0

@@ -27,8 +27,8 @@ class Curve(NamedTuple):
 
 
 def next_edge(done: int) -> int:
-    """Return where the stretch ends that follows ``done`` steps: four to each doubling."""
-    length = max(1 << max(done.bit_length() - 3, 0), _FIRST_STRETCH)
+    """Return where the stretch ends that follows ``done`` steps: two to each doubling."""
+    length = max(1 << max(done.bit_length() - 2, 0), _FIRST_STRETCH)
     return (done // length + 1) * length
 
 

@@ -50,7 +50,9 @@ def simulate(
         run.iterations = len(lengths)
         run.report(math.inf, len(lengths) / episodes)
 
-    states, actions, rewards, next_states, terminated, truncated = map(list, zip(*rows, strict=True))
+    states, actions, rewards, next_states, terminated, truncated = map(
+        list, zip(*rows, strict=True)
+    )
     for row in np.flatnonzero(terminated).tolist():
         next_states[row] = _as_end(next_states[row], states[row], stream.n_states)
     data = Transitions(

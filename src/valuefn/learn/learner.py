@@ -16,13 +16,15 @@ from valuefn.core.transitions import Transitions
 from valuefn.features.given import as_rows
 from valuefn.learn.basis import Basis, Rows
 from valuefn.learn.curve import Curve, Tally, blocks
-from valuefn.learn.rates import Horizon, Memory
+from valuefn.learn.horizon import Horizon
+from valuefn.learn.rates import Memory
 from valuefn.learn.traces import lengthened
 
 #: Errors this many times the largest return that the rewards allow mean divergence.
 RUNAWAY = 100.0
 # Rows and feature values at once: enough to hide the cost of a call, and within the cache.
 _LONGEST_BLOCK, _BLOCK_ENTRIES = 2**18, 2**17
+_NO_STATES = np.empty(0, np.int32)
 
 
 def diverged(method: str, steps: int) -> ConvergenceError:
@@ -66,6 +68,7 @@ class Learner(ABC):
         self.block_length = _LONGEST_BLOCK
         self._last_state: Column | None = None
         self._largest_reward = self._first_size = 0.0
+        self._ends = np.zeros(0, np.bool_)  # in a table, the states in which episodes ended
 
     def copy(self) -> Self:
         twin = copy.copy(self)
@@ -126,9 +129,8 @@ class Learner(ABC):
         if squares > count * (RUNAWAY * self._largest_reward) ** 2:
             rewards = rows.rewards[block]  # read only when in doubt, since it is another pass
             self._largest_reward = max(self._largest_reward, rewards.max(), -rewards.min())
-        terminations = rows.terminated[block].nonzero()[0]
-        self._saw_ends(rows.next_states[block], terminations)
-        self.horizon.observe(size, terminations)
+        next_states = rows.next_states[block] if self._ends.size else _NO_STATES
+        self.horizon.observe(rows.terminated[block], next_states, self._ends)
         if self.tally.at_edge:
             self.horizon.refresh()
 
@@ -140,9 +142,6 @@ class Learner(ABC):
     def _waiting(self, rows: Rows) -> int:
         """Return how many rows of the last, unfinished episode must wait for more data."""
         return 0
-
-    def _saw_ends(self, next_states: Column, terminations: Column) -> None:  # noqa: B027
-        """Take note of the states in which episodes ended."""
 
     def intervals(self) -> Floats | None:
         return None
@@ -173,7 +172,6 @@ class LinearLearner(Learner):
         super().__init__(basis, discount)
         self.step, self._initial = step, initial
         self.weights: Floats = np.empty((0, 1))
-        self._ends = np.zeros(0, np.bool_)
         self._result: Floats | None = None
 
     def _prepare(self, rows: Rows) -> None:
@@ -194,12 +192,8 @@ class LinearLearner(Learner):
             added = first_weights(fill, (size - len(self.weights), 1))
             self.weights = np.concatenate([self.weights, added])
             self.memory = self.memory._replace(counts=lengthened(self.memory.counts, size))
-        if self.basis.is_table and size >= self._ends.size:
-            self._ends = lengthened(self._ends[:-1], size + 1)  # the last place takes -1
-
-    def _saw_ends(self, next_states: Column, terminations: Column) -> None:
-        if self.basis.is_table and terminations.size:
-            self._ends[next_states[terminations]] = True
+        if self.basis.is_table and size > self._ends.size:
+            self._ends = lengthened(self._ends, size)
 
     def _conclude(self) -> None:
         super()._conclude()
@@ -208,7 +202,7 @@ class LinearLearner(Learner):
             raise diverged(self.method, self.steps)
         if self.basis.is_table:
             unvisited = self.memory.counts[:, 0] == 0
-            self._result[unvisited] = np.where(self._ends[:-1][unvisited], 0.0, np.nan)
+            self._result[unvisited] = np.where(self._ends[unvisited], 0.0, np.nan)
         self._result.setflags(write=False)
 
     def _current(self) -> Floats:

@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from valuefn.core.arrays import Bools, Floats
-from valuefn.core.jit import helper
+from valuefn.core.jit import helper, larger
 from valuefn.core.sampling import uniform
 from valuefn.features.recipes import Recipe, fill_indices, fill_values
 from valuefn.learn.active import dot, nudge
@@ -104,15 +104,20 @@ def _worth(
 @helper
 def _score(
     allows: Any, world: Any, lane: Lane, weights: Floats, trace: Trace, fade: float, row: Any
-) -> float:
-    """Write each action's value, ``-inf`` if it is forbidden, and return the best."""
-    best = _LEAST
-    for action in range(np.uint64(lane.scores.size)):
-        score = _worth(weights, trace, fade, action, lane.indices, lane.values, row)
-        score = score if allows(world, lane.state, action) else -np.inf
-        lane.scores[action] = score
-        best = score if score > best else best
-    return best
+) -> tuple[float, int]:
+    """Write each action's value, ``-inf`` if forbidden. Return the best, and its action or -1."""
+    best, second, leader, action = _LEAST, _LEAST, 0, 0
+    # In this form the compiler does not prepare for long loops, which costs more than short ones.
+    while True:
+        column = np.uint64(action)
+        score = _worth(weights, trace, fade, column, lane.indices, lane.values, row)
+        score = score if allows(world, lane.state, column) else -np.inf
+        lane.scores[column] = score
+        leader += (action - leader) * int(score > best)
+        second = larger(second, best if best < score else score)
+        best, action = larger(score, best), action + 1
+        if action >= lane.scores.size:
+            return best, leader if best > second else -1
 
 
 @helper
@@ -180,8 +185,12 @@ def run_loop(
             if not _encode(recipe, state, indices, values, ahead):
                 status = BAD_STATE
                 break
-            following = best = _score(allows, world, lane, weights, trace, fade, ahead)
-            chosen = dictated if dictated >= 0 else _choose(scores, best, rule.epsilon, bits)
+            best, chosen = _score(allows, world, lane, weights, trace, fade, ahead)
+            following = best
+            if dictated >= 0:
+                chosen = dictated
+            elif chosen < 0 or bits < rule.epsilon:
+                chosen = _choose(scores, best, rule.epsilon, bits)
             if chosen >= scores.size:
                 status = DIVERGED
                 break

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from valuefn.core.arrays import Floats, Ints, as_number
+from valuefn.core.arrays import Floats, as_number
 from valuefn.core.errors import ModelError
 from valuefn.core.jit import helper
 from valuefn.features.base import Active, Features
@@ -23,7 +23,6 @@ from valuefn.learn.active import index_at, value_at, width
 MOST_CORRELATED = 64
 # Before any data, the matrix is as if this share of a sample had been seen in every direction.
 _PRIOR = 0.03
-_FIRST_HORIZON = 64.0
 
 
 class Rate(NamedTuple):
@@ -72,30 +71,6 @@ def as_step_size(step_size: object) -> float:
     if not 0 < step < math.inf:
         raise ModelError(f"step_size must be positive, not {step_size!r}.")
     return step
-
-
-class Horizon:
-    """``1 / (1 - discount)``, or the mean number of steps left to a termination if that is less."""
-
-    def __init__(self, discount: float) -> None:
-        self.limit = 1 / (1 - discount) if discount < 1 else math.inf
-        self.value = self.limit if discount < 1 else _FIRST_HORIZON
-        self._steps = self._open = 0
-        self._squares = 0.0
-
-    def observe(self, steps: int, terminations: Ints) -> None:
-        """Take in a block, and the places in it of the steps that terminate."""
-        self._steps += steps
-        if terminations.size:
-            gaps = (terminations[1:] - terminations[:-1]).astype(np.float64)
-            self._squares += (self._open + int(terminations[0]) + 1) ** 2 + float(gaps @ gaps)
-            self._open = -1 - int(terminations[-1])
-        self._open += steps
-
-    def refresh(self) -> None:
-        if self._squares or (self._steps and self.limit == math.inf):
-            left = (self._squares + self._open**2) / (2 * self._steps) + 0.5
-            self.value = min(left, self.limit)
 
 
 @helper

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from valuefn.core.jit import helper, kernel
+from valuefn.core.jit import helper, kernel, vector_kernel
 
 Array = NDArray[Any]
 _NOTHING, _WHOLE = np.float32(0), np.float32(1)
@@ -23,14 +23,29 @@ def _step(
     reward: Any, value: Any, ended: Any, stops: Any, discount: Any, lam: Any
 ) -> tuple[Any, Any]:
     """Return the head and carry. A value that does not count is selected away: it may be NaN."""
-    stopped = (ended != 0) | (stops != 0)
-    share = discount if stopped else discount * (_WHOLE - lam)
-    counts = (ended == 0) & (share != _NOTHING)
-    head = reward + share * (value if counts else _NOTHING)
-    return head, _NOTHING if stopped else discount * lam
+    carry = discount * lam * np.float32((ended == 0) & (stops == 0))
+    share = (discount - carry) * np.float32(ended == 0)
+    return reward + share * (value if share != _NOTHING else _NOTHING), carry
 
 
-@kernel
+@helper
+def _stage(
+    columns: Any, series: int, first: int, count: int, discount: Any, lam: Any, maps: Array
+) -> None:
+    """Write the maps of some steps of one series. Unlike their use, this vectorises."""
+    rewards, values, ended, cut = columns
+    earned, reached = rewards[series, first:], values[series, first:]
+    over, stops, heads, carries = ended[series, first:], cut[series, first:], maps[0], maps[1]
+    for t in range(np.uint64(count)):
+        heads[t], carries[t] = _step(earned[t], reached[t], over[t], stops[t], discount, lam)
+    if count == earned.size:
+        last = count - 1
+        heads[last], carries[last] = _step(
+            earned[last], reached[last], over[last], 1, discount, lam
+        )
+
+
+@vector_kernel
 def lambda_along(
     low: int,
     high: int,
@@ -39,21 +54,23 @@ def lambda_along(
     ended: Array,
     cut: Array,
     out: Array,
+    scratch: Array,
     discount: Any,
     lam: Any,
 ) -> bool:
-    finite, size = True, np.uint64(out.shape[1])
-    for series in range(np.uint64(low), np.uint64(high)):
+    finite, heads, carries, room = True, scratch[0], scratch[1], scratch.shape[1]
+    for series in range(low, high):
         total = discount * _NOTHING
-        for back in range(size):
-            t = size - np.uint64(1) - back
-            stops = (cut[series, t] != 0) | (back == np.uint64(0))
-            head, carry = _step(
-                rewards[series, t], values[series, t], ended[series, t], stops, discount, lam
+        for end in range(out.shape[1], 0, -room):
+            first = max(end - room, 0)
+            _stage(
+                (rewards, values, ended, cut), series, first, end - first, discount, lam, scratch
             )
-            total = head + carry * total
-            out[series, t] = total
-        finite &= total - total == 0  # a NaN or an infinity is carried back, even times 0
+            row = out[series, first:end]
+            for back in range(np.uint64(1), np.uint64(row.size + 1)):
+                t = np.uint64(row.size) - back
+                row[t] = total = heads[t] + carries[t] * total
+        finite &= abs(total) < np.inf  # a NaN or an infinity is carried back, even times 0
     return finite
 
 
@@ -73,9 +90,11 @@ def lambda_across(
     totals, finite = scratch[0], True
     for column in range(low, high):
         totals[column] = 0
-    for t in range(len(out) - 1, -1, -1):
+    for back in range(len(out)):
+        # Seeing a plain count downwards, LLVM gives up its check that the arrays are apart.
+        t = max(len(out) - 1 - back, 0)
         earned, reached, over, stops, row = rewards[t], values[t], ended[t], cut[t], out[t]
-        last = np.uint8(t == len(out) - 1)
+        last = np.uint8(back == 0)
         for lane in range(np.uint64(low), np.uint64(high)):
             head, carry = _step(
                 earned[lane], reached[lane], over[lane], stops[lane] | last, discount, lam
@@ -86,13 +105,17 @@ def lambda_across(
     return finite
 
 
-# A window of n steps spans two blocks of n. The maps are composed forwards through the later
-# block and backwards through the earlier one, so nothing is subtracted and n costs nothing.
-
-
 @helper
 def _close(total: Any, weight: Any, value: Any) -> Any:
     return total + weight * (value if weight != _NOTHING else _NOTHING)
+
+
+@helper
+def _compose(earlier: Array, later: Array, shift: int, count: int, out: Array) -> None:
+    heads, carries, tails, fades = earlier[0], earlier[1], later[0, shift:], later[1, shift:]
+    new_heads, new_carries = out[0], out[1]
+    for t in range(np.uint64(count)):
+        new_heads[t], new_carries[t] = heads[t] + carries[t] * tails[t], carries[t] * fades[t]
 
 
 @kernel
@@ -104,32 +127,40 @@ def window_along(
     ended: Array,
     cut: Array,
     out: Array,
+    scratch: Array,
     discount: Any,
     n: int,
 ) -> bool:
-    finite, size, zero = True, out.shape[1], discount * _NOTHING
+    """Build windows by doubling their length, and adding a step for each set bit of ``n``."""
+    faults, size, room = np.uint8(0), out.shape[1], scratch.shape[1] - n
+    single, top = scratch[:2], 1
+    while 2 * top <= n:
+        top *= 2
     for series in range(low, high):
-        earned, reached, row = rewards[series], values[series], out[series]
-        over, stops = ended[series], cut[series]
-        for first in range(0, size, n):
-            end = min(first + n, size)
-            total, weight = zero, zero + _WHOLE
-            row[first] = reached[end - 1]
-            for place in range(first + 1, end):
-                t = np.uint64(min(place + n - 1, size - 1))
-                last = (stops[t] != 0) | (place + n >= size)
-                head, carry = _step(earned[t], reached[t], over[t], last, discount, _WHOLE)
-                total, weight = total + weight * head, weight * carry
-                row[np.uint64(place)] = _close(total, weight, reached[t])
-            total, weight = zero, zero + _WHOLE
-            for place in range(end - 1, first - 1, -1):
-                t = np.uint64(place)
-                last = (stops[t] != 0) | (place == size - 1)
-                head, carry = _step(earned[t], reached[t], over[t], last, discount, _WHOLE)
-                total, weight = head + carry * total, carry * weight
-                row[t] = result = _close(total, weight, row[t])
-                finite &= result - result == 0
-    return finite
+        for first in range(0, size, room):
+            count = min(room, size - first)
+            known = min(count + n - 1, size - first)
+            _stage((rewards, values, ended, cut), series, first, known, discount, _WHOLE, single)
+            for t in range(known, count + n - 1):
+                single[0, t] = single[1, t] = 0
+            maps, length, bit, spare = single, 1, top // 2, 2
+            while length < n:
+                doubles = length == n // (2 * bit) if bit else False
+                added, bit = (length, bit // 2) if doubles else (1, bit)
+                longer, spare = scratch[spare : spare + 2], 6 - spare
+                _compose(
+                    maps, maps if doubles else single, length, count + n - length - added, longer
+                )
+                maps, length = longer, length + added
+            heads, carries, row = maps[0], maps[1], out[series, first:]
+            reached, whole = values[series, min(first + n - 1, size) :], max(known - n + 1, 0)
+            for place in range(np.uint64(whole)):
+                row[place] = _close(heads[place], carries[place], reached[place])
+            for place in range(np.uint64(whole), np.uint64(count)):
+                row[place] = heads[place]
+            for place in range(np.uint64(count)):
+                faults |= np.uint8(row[place] - row[place] != 0)
+    return bool(faults == 0)
 
 
 @kernel
@@ -145,6 +176,7 @@ def window_across(
     discount: Any,
     n: int,
 ) -> bool:
+    """A window spans two blocks of ``n`` steps: compose forwards in one, backwards in the other."""
     faults, size, totals, weights = np.uint8(0), len(out), scratch[0], scratch[1]
     begin, stop = np.uint64(low), np.uint64(high)
     for first in range(0, size, n):

@@ -2,22 +2,28 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
+from itertools import pairwise
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from valuefn.core.arrays import as_count, as_floats
+from valuefn.core.arrays import as_count, as_floats, read_only
 from valuefn.core.columns import as_discount, as_flags
 from valuefn.core.errors import ModelError
-from valuefn.core.threads import run_blocks, split, thread_count
+from valuefn.core.threads import run_blocks, thread_count
 from valuefn.learn.recurrences import lambda_across, lambda_along, window_across, window_along
 
 Returns = NDArray[np.floating[Any]]
+Kernel = Callable[..., bool]
 # Below this many entries a second thread costs more than it saves.
 _LEAST_SHARED = 200_000
+# The steps of one series that are worked on at once, within the first-level cache.
+_STAGED = 512
+_NARROW = 24
+_is_writable = attrgetter("flags.writeable")
 
 
 def lambda_returns(
@@ -46,7 +52,7 @@ def lambda_returns(
     columns = _columns(rewards, next_values, terminated, truncated)
     real = columns[0].dtype.type
     factors = real(as_discount(discount)), real(as_discount(lam, name="lam"))
-    return _compute(lambda_along, lambda_across, columns, *factors)
+    return _compute(lambda_along, lambda_across, columns, 0, *factors)
 
 
 def n_step_returns(
@@ -60,7 +66,7 @@ def n_step_returns(
 ) -> Returns:
     """Return ``n_steps`` discounted rewards, or those that are left, and then the value reached.
 
-    The arguments are those of `lambda_returns`. The time does not depend on ``n_steps``.
+    The arguments are those of `lambda_returns`. The time hardly depends on ``n_steps``.
 
     Examples:
         >>> n_step_returns([1, 2, 3], [10, 20, 30], [0, 0, 1], discount=0.9, n_steps=2)
@@ -69,7 +75,7 @@ def n_step_returns(
     columns = _columns(rewards, next_values, terminated, truncated)
     length = min(as_count(n_steps, name="n_steps"), len(columns[0]))
     factor = columns[0].dtype.type(as_discount(discount))
-    return _compute(window_along, window_across, columns, factor, length)
+    return _compute(window_along, window_across, columns, length, factor, length)
 
 
 def discounted_returns(
@@ -94,9 +100,9 @@ def discounted_returns(
 
 
 def _reals(value: ArrayLike, name: str) -> Returns:
-    if not isinstance(value, np.ma.MaskedArray) and hasattr(value, "dtype"):
+    if type(value) is np.ndarray or (hasattr(value, "dtype") and not hasattr(value, "filled")):
         array = np.asarray(value)
-        if array.dtype in (np.float32, np.float64):
+        if array.dtype.char in "fd" and array.dtype.isnative:
             return array
     return as_floats(value, name=name)
 
@@ -112,46 +118,43 @@ def _columns(*given: Any) -> list[NDArray[Any]]:
     for name, column in ("next_values", values), ("terminated", ended), ("truncated", cut):
         if column.shape != rewards.shape:
             raise ModelError(f"{name} has shape {column.shape}, but rewards {rewards.shape}.")
-    return [rewards, values, ended, cut]
+    return [rewards, values, ended.view(np.uint8), cut.view(np.uint8)]
 
 
 def _compute(
-    along: Callable[..., bool], across: Callable[..., bool], columns: list[Any], *options: Any
+    along: Kernel, across: Kernel, columns: list[Any], overlap: int, *options: Any
 ) -> Returns:
     """Run along each series where time is contiguous in memory, and else across the batch."""
-    rewards = columns[0]
+    rewards, steps = columns[0], len(columns[0])
     if not rewards.size:
         return np.empty_like(rewards)
-    steps, batch = len(rewards), math.prod(rewards.shape[1:])
-    by_series = batch == 1 or rewards.strides[0] == rewards.itemsize
+    batch, shape = rewards.size // steps, rewards.shape
+    # A few windows side by side fill no register, and are quicker to copy apart.
+    by_series = batch <= (_NARROW if overlap else 1) or rewards.strides[0] == rewards.itemsize
     if by_series:
-        order = (*range(1, rewards.ndim), 0)
-        flat = [_contiguous(column.transpose(order), (batch, steps)) for column in columns]
+        columns = [column.T for column in columns]
+        layout, room = (batch, steps), (6, min(max(_STAGED, 4 * overlap), steps) + overlap)
     else:
-        flat = [_contiguous(column, (steps, batch)) for column in columns]
-    out = np.empty_like(flat[0])
-    threads = thread_count(None) if rewards.size >= 2 * _LEAST_SHARED else 1
+        layout, room = (steps, batch), (2, batch)
+    flat = [column.ravel().reshape(layout) for column in columns]
+    if not all(map(_is_writable, flat)):
+        flat = list(map(read_only, flat))  # each mixture would compile another variant
+    out, kernel = np.empty(layout, rewards.dtype), along if by_series else across
+
+    def work(low: int, high: int) -> bool:
+        return kernel(low, high, *flat, out, np.empty(room, out.dtype), *options)
+
     # Threads that wrote narrow strips of the same rows would share lines of the cache.
-    threads = threads if by_series else max(min(threads, batch // 128), 1)
-    blocks = split(batch, rewards.size // 4, threads, least=_LEAST_SHARED // 4)
-    if by_series:
-        finite = run_blocks(along, blocks, threads, *flat, out, *options)
+    most = min(rewards.size // _LEAST_SHARED, batch if by_series else batch // 256)
+    if most < 2:
+        finite = work(0, batch)
     else:
-        blocks = blocks if batch >= 128 * len(blocks) else [(0, batch)]
-        scratch = np.empty((2, batch), out.dtype)
-        finite = run_blocks(across, blocks, threads, *flat, out, scratch, *options)
-    if by_series:
-        out = out.reshape(*rewards.shape[1:], steps).transpose(-1, *range(rewards.ndim - 1))
-    if not all(finite):
-        raise _fault(*columns[:3])
-    return np.asarray(out.reshape(rewards.shape))
-
-
-def _contiguous(array: NDArray[Any], shape: tuple[int, int]) -> NDArray[Any]:
-    """Every input is made read-only, so that one compiled variant serves all."""
-    view = np.ascontiguousarray(array).reshape(shape)
-    view.setflags(write=False)
-    return view.view(np.uint8) if view.dtype == np.bool_ else view
+        threads = min(thread_count(None), most)
+        blocks = list(pairwise(batch * part // threads for part in range(threads + 1)))
+        finite = all(run_blocks(work, blocks, threads))
+    if not finite:
+        raise _fault(*(column.T if by_series else column for column in columns[:3]))
+    return out.reshape(shape[::-1]).T if by_series else out.reshape(shape)
 
 
 def _fault(rewards: Returns, values: Returns, terminated: Any) -> ModelError:

@@ -7,13 +7,23 @@ from typing import Any
 import numpy as np
 
 from valuefn.core.arrays import NO_FLOATS, Bools, Floats
-from valuefn.core.jit import kernel
-from valuefn.learn.active import dot, nudge
+from valuefn.core.jit import helper, kernel, prefetch
+from valuefn.learn.active import dot, index_at, nudge
 from valuefn.learn.basis import Basis, Rows
 from valuefn.learn.learner import LinearLearner, open_length
 from valuefn.learn.rates import Rate, aim
 from valuefn.learn.targets import windows
-from valuefn.learn.traces import Trace, require_suitable, settle, traced_update, traced_value
+from valuefn.learn.traces import (
+    REPLACING,
+    Trace,
+    require_suitable,
+    settle,
+    traced_update,
+    traced_value,
+)
+
+# More weights than this do not stay in the cache, and are asked for some rows ahead.
+_CACHED, _AHEAD = 2**15, 64
 
 
 class NStepTD(LinearLearner):
@@ -65,6 +75,7 @@ class TracedTD(LinearLearner):
         part, fade = rows.part(block), self.discount * self.lam
         active, span = self.basis.active(part.states), 1 / max(1 - fade, 1e-300)
         require_suitable(self.kind, active)
+        span = min(span, 2.0) if self.kind == REPLACING else span  # revisits do not add up
         rate = self.memory.rate(self.step, self.horizon.value, span, self.basis.is_table)
         return _follow_traces(
             *(*active, *self.basis.active_next(part)),
@@ -93,13 +104,30 @@ def regress(
     aimed: Floats,
 ) -> float:
     """Move each row's value towards its target. Without ``carries``, each is ``discount``."""
-    squares, rate = 0.0, Rate(step, gain, horizon)
+    rate, rows = Rate(step, gain, horizon), (indices, values, next_indices, next_values)
+    targets, memory = (rewards, terminated, carries, ratios, discount), (counts, inverse, aimed)
+    # The commonest case gets a copy of the loop from which the tests for the others vanish.
+    if values is None and not carries.size and not ratios.size and weights.shape[1] == 1:
+        return _sweep(rows, targets, rate, weights, memory, True)
+    return _sweep(rows, targets, rate, weights, memory, False)
+
+
+@helper
+def _sweep(rows: Any, targets: Any, rate: Rate, weights: Floats, memory: Any, plain: bool) -> float:
+    indices, values, next_indices, next_values = rows
+    rewards, terminated, carries, ratios, discount = targets
+    counts, inverse, aimed = memory
+    squares, last = 0.0, np.uint64(rewards.size - 1)
     for row in range(np.uint64(rewards.size)):
+        if len(weights) > _CACHED:
+            coming = np.int64(index_at(indices, min(row + np.uint64(_AHEAD), last), 0))
+            prefetch(weights, coming)
+            prefetch(counts, coming)
         error = rewards[row] - dot(weights, 0, indices, values, row)
         if not terminated[row]:
-            carry = carries[row] if carries.size else discount
+            carry = discount if plain or not carries.size else carries[row]
             error += carry * dot(weights, 0, next_indices, next_values, row)
-        ratio = ratios[row] if ratios.size else 1.0
+        ratio = 1.0 if plain or not ratios.size else ratios[row]
         aim(rate, ratio, counts, inverse, aimed, 0, indices, values, row)
         nudge(weights, 0, indices, values, row, aimed, error)
         squares += error * error

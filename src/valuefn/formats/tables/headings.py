@@ -28,6 +28,11 @@ _OTHER_NAMES = {
     "state_is_terminal": "",
     "final_value": "",
     "must_end": "",
+    "terminated": "terminal isterminal isterminated termination terminations terminals",
+    "truncated": "istruncated truncation truncations timeout timeouts",
+    "done": "dones isdone",
+    "episode": "episodeid episodenumber trajectory trajectoryid",
+    "ratio": "importanceratio rho",
 }
 _ROLES = {name: role for role, names in _OTHER_NAMES.items() for name in names.split()}
 _OWN_NAMES = {role.replace("_", ""): role for role in _OTHER_NAMES}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -110,7 +110,11 @@ class Table:
         return joined[self._kept], reasons
 
     def row_name(self, row: int) -> str:
-        return str(self.row_names[row if isinstance(self._kept, slice) else self._kept[row]])
+        return _row_name(self.row_names, self._kept, row)
+
+    def row_namer(self) -> Callable[[int], str]:
+        """Return `row_name` as a function that does not keep the table alive."""
+        return partial(_row_name, self.row_names, self._kept)
 
     def note(self, rows: Ints, column: str | int | None, fault: str | Callable[[int], str]) -> None:
         """Record a fault in each of ``rows``. Only the few that can be listed are described."""
@@ -162,6 +166,10 @@ class Table:
         for row in np.flatnonzero(bare & ~skipped).tolist():
             skipped[row] = str(first.labels[first.codes[row]]).startswith("#")
         return np.flatnonzero(~skipped)
+
+
+def _row_name(names: Sequence[Any], kept: Ints | slice, row: int) -> str:
+    return str(names[row if isinstance(kept, slice) else kept[row]])
 
 
 def listed_faults(source: str, lines: Sequence[str], count: int) -> ModelError:

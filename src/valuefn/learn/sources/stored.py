@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from valuefn.core.arrays import NO_FLOATS, Bools, Floats, Indices
+from valuefn.core.arrays import Bools, Floats, Indices
 from valuefn.core.errors import ModelError
 from valuefn.core.jit import helper, kernel
 from valuefn.core.sampling import pick
@@ -27,18 +27,15 @@ _LEAST_CUT = 1000
 
 
 class _World(NamedTuple):
+    """``spans[s, a]`` has a pair's first and last entry, its first reward and 1 if it has more."""
+
     first_states: Indices
     running_chances: Floats
-    pair_of: Indices
-    pair_rows: Indices
-    starts: Indices
+    spans: Indices
     targets: Indices
     probabilities: Floats
     rewards: Floats
-    outcome_starts: Indices
-    outcome_rewards: Floats
     ended: Bools
-    sign: float
 
 
 class StoredSource(Source):
@@ -53,18 +50,23 @@ class StoredSource(Source):
         self.states, self.actions, self.minimize = problem.names
         self.discount, stage = model.discount, problem.only_stage
         pairs, spread, ended = stage.pairs, stage.outcome_rewards, idle_states(stage)
-        pair_of = np.full((pairs.n_states, model.n_actions), NONE, np.uint32)
-        pair_of[pairs.states(), pairs.actions] = np.arange(pairs.actions.size)
-        self.allowed = (pair_of != NONE)[: model.n_states]
+        rewards, places = stage.rewards, np.arange(stage.rewards.size)
+        varies = np.zeros(places.size, np.bool_) if spread is None else spread.starts != NONE
+        if spread is not None:
+            places = np.where(varies, spread.starts.astype(np.int64) + places.size, places)
+            rewards = np.concatenate([rewards, spread.values])
+        bounds = pairs.rows.starts[pairs.row], pairs.rows.starts[pairs.row + 1]
+        spans = np.full((pairs.n_states, model.n_actions, 4), NONE, np.uint32)
+        spans[pairs.states(), pairs.actions] = np.column_stack([*bounds, places, varies])
+        self.allowed = spans[: model.n_states, :, 0] != NONE
         chances = np.where(ended[: model.n_states], 0.0, problem.start_chances())
         first = np.flatnonzero(chances).astype(np.uint32)
         if not first.size:
             raise ModelError("The model starts in a terminal state, so there is nothing to learn.")
         running = np.cumsum(chances[first])
         self._world = _World(
-            *(first, running / running[-1], pair_of, pairs.row, *pairs.rows, stage.rewards),
-            *(spread or (pairs.row[:0], NO_FLOATS)),
-            *(ended, -1.0 if self.minimize else 1.0),
+            *(first, running / running[-1], spans, *pairs.rows[1:]),
+            *(problem.names.signed(rewards), ended),
         )
         self._lane: Lane | None = None
 
@@ -90,20 +92,16 @@ def _begin(world: _World, state: Any, level: float) -> int:
 
 @helper
 def _advance(world: _World, state: Any, action: int, level: float) -> tuple[int, float]:
-    pair = world.pair_of[state[0], np.uint64(action)]
-    row = np.uint64(world.pair_rows[pair])
-    start = world.starts[row]
-    entry = pick(world.probabilities, start, world.starts[row + np.uint64(1)], level)
-    reward = world.rewards[pair]
-    if world.outcome_starts.size and world.outcome_starts[pair] != NONE:
-        reward = world.outcome_rewards[world.outcome_starts[pair] + entry - start]
+    span = world.spans[state[0], np.uint64(action)]
+    entry = pick(world.probabilities, span[0], span[1], level)
+    reward = world.rewards[span[2] + (entry - span[0]) * span[3]]
     state[0] = world.targets[entry]
-    return TERMINATED if world.ended[state[0]] else GOES_ON, world.sign * reward
+    return TERMINATED if world.ended[state[0]] else GOES_ON, reward
 
 
 @helper
 def _allows(world: _World, state: Any, action: Any) -> bool:
-    return bool(world.pair_of[state[0], action] != NONE)
+    return bool(world.spans[state[0], action, 0] != NONE)
 
 
 @kernel
