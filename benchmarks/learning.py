@@ -1,5 +1,8 @@
 """Steps per second of the learners, against the same algorithms in JAX and MushroomRL."""
 
+import time
+import tracemalloc
+
 import gymnasium
 import numpy as np
 
@@ -94,3 +97,25 @@ def run():
     car(0.0, 200_000)
     network(4, 32, 300_000)
     network(10, 128, 100_000)
+    print()
+    scaling()
+
+
+def scaling():
+    header("States in the table", "TD(0.9), ns a step")
+    data = random_log(100, 2_000_000)
+    for n_states in 100, 10_000, 1_000_000:
+        columns = data.states, None, data.rewards, data.next_states, data.terminated
+        wide = vf.Transitions(*columns, n_states=n_states)
+        entry = Entry("", lambda wide=wide: wide, lambda x: vf.learn.td(x, discount=0.99, lam=0.9))
+        row(f"{n_states:,}", f"{take_turns([entry], 0.2)[0] / len(data) * 1e9:.3g}")
+    print()
+    header("Rows streamed", "Seconds", "Peak MB")
+    for pieces in 10, 50:
+        tracemalloc.start()
+        began, estimate = time.perf_counter(), vf.learn.td(data, discount=0.99, lam=0.9)
+        for _ in range(pieces - 1):
+            estimate = estimate.update(data)
+        peak = tracemalloc.get_traced_memory()[1] / 1e6
+        tracemalloc.stop()
+        row(f"{estimate.steps:,}", f"{time.perf_counter() - began:.2g}", f"{peak:.2g}")

@@ -110,9 +110,7 @@ def _text(summary: dict[str, Any], estimate: Any, data: vf.Transitions, show_all
     lines += ["", f"Estimated {noun} from the start: {summary['value']:.6g}"]
     if summary["lower"] is not None:
         lines.append(f"95% confidence interval: {summary['lower']:.6g} to {summary['upper']:.6g}")
-    lines.append(
-        f"Not proved: this is {estimate.method} on a sample, discount {estimate.discount:g}."
-    )
+    lines.append(f"Not proved: {estimate.method} on a sample, discount {estimate.discount:g}.")
     if summary["dead_ends"]:
         counted = "" if summary["method"] == "monte_carlo" else " Steps into them count it as 0."
         lines.append(f"{summary['dead_ends']:,} states were reached but have no {noun}.{counted}")

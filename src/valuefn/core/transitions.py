@@ -108,7 +108,7 @@ class Transitions:
         if not isinstance(rows, slice) or rows.step not in (None, 1):
             raise TypeError("Transitions takes a slice of consecutive rows, such as [10:20].")
         part = object.__new__(Transitions)
-        part._steps = Steps(*(column[rows] for column in self._steps))
+        part._steps = Steps._make(column[rows] for column in self._steps)
         part.n_states, part.minimize = self.n_states, self.minimize
         part.state_labels, part.action_labels = self.state_labels, self.action_labels
         part.ratios = None if self.ratios is None else self.ratios[rows]

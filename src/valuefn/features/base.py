@@ -34,7 +34,7 @@ class Active(NamedTuple):
     def times(self, weights: Floats) -> Floats:
         """Return the feature matrix times ``weights``, ``(k,)`` or ``(k, A)``."""
         if self.indices is None:
-            return np.asarray(self.values) @ weights
+            return np.asarray(np.asarray(self.values) @ weights)
         chosen = weights[self.indices.reshape(len(self.indices), self.width)]
         if self.values is None:
             return np.asarray(chosen.sum(axis=1))

@@ -15,7 +15,7 @@ from valuefn.core.jit import vector_kernel
 from valuefn.core.sampling import Seed, generator
 from valuefn.features.base import as_box, as_points
 
-# The default step falls as the root of the steps taken, counted in these.
+# The default step falls with the steps taken, counted in these: by their root, then by themselves.
 _PATIENCE = 1000.0
 
 
@@ -103,8 +103,12 @@ class Network:
         ratios: Floats = NO_FLOATS,
         carries: Floats = NO_FLOATS,
         next_states: Any = None,
+        span: float = 1.0,
     ) -> float:
-        """Step towards ``targets + carries * value(next_states)``; return the squared errors."""
+        """Step towards ``targets + carries * value(next_states)``; return the squared errors.
+
+        Neighbouring targets that share ``span`` rewards err together, so the default step is less.
+        """
         if not self.weights.size:
             self._prepare(states, targets)
         inputs, scale = self._inputs(states), self.scale or 1.0
@@ -114,7 +118,7 @@ class Network:
             raise ModelError(f"targets has shape {targets.shape}, for {len(inputs)} states.")
         rows = inputs, following, targets / scale, carries, ratios
         units = np.empty(self.hidden)
-        squares = _descend(self.weights, *rows, step_size or 0.0, self._clock, units)
+        squares = _descend(self.weights, *rows, step_size or 0.0, span, self._clock, units)
         return squares * scale * scale
 
     def _inputs(self, states: Any) -> Floats:
@@ -176,6 +180,7 @@ def _descend(
     carries: Floats,
     ratios: Floats,
     step_size: float,
+    span: float,
     clock: Floats,
     units: Floats,
 ) -> float:
@@ -191,7 +196,8 @@ def _descend(
             square = _squared_gradient(weights, inputs, row, units)
             clock[0] += 1
             clock[1] += (square - clock[1]) / min(clock[0], _PATIENCE)
-            step = 0.5 / max(clock[1] * math.sqrt(1 + clock[0] / _PATIENCE), square * ratio)
+            age = clock[0] / _PATIENCE
+            step = 0.5 / max(clock[1] * span * (math.sqrt(1 + age) + age / 10), square * ratio)
         push = step * ratio * error
         weights[size + 2, 0] += push
         for unit in range(units.size):

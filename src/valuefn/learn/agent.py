@@ -18,7 +18,7 @@ from valuefn.features.recipes import GIVEN, LOOKUP, Recipe
 from valuefn.learn.curve import Tally, blocks
 from valuefn.learn.horizon import Horizon
 from valuefn.learn.learner import RUNAWAY, copied, diverged, first_weights
-from valuefn.learn.loop import EPISODES, LARGEST_REWARD, SQUARES, STEPS, Lane, Log, Rule
+from valuefn.learn.loop import EPISODES, LARGEST_REWARD, Q_LEARNING, SQUARES, STEPS, Lane, Log, Rule
 from valuefn.learn.rates import Memory
 from valuefn.learn.traces import Trace, lengthened, require_suitable
 
@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 _LONGEST_BLOCK = 2**17
 # The chance of exploring changes about this many times, where it changes at all.
 _EXPLORATION_STAGES = 32
+# The targets move as the policy does, so with features the steps decay later than in prediction.
+_PERSISTENCE = 16.0
 
 
 class Settings(NamedTuple):
@@ -51,6 +53,11 @@ class Agent:
         places: Where states are neither listed nor described by features, each one's row.
     """
 
+    # These exist only while it learns.
+    log: Log
+    rule: Rule
+    traces: list[Trace]
+
     def __init__(self, settings: Settings, features: Features | None, source: Source) -> None:
         self.settings, self.features = settings, features
         self.states: Labels | None = source.states
@@ -67,12 +74,12 @@ class Agent:
         require_suitable(settings.trace_kind, sample)
         shape = size, len(self.actions)
         self.weights = self._first_weights(shape)
-        self.memory = Memory.blank(shape, features, sample)
+        self.memory = Memory.blank(shape, None, sample)
         self.ends = np.zeros(size if features is None else 0, np.bool_)
         self.returns: list[Floats] = []
         self.lengths: list[Ints] = []
         self.tally, self._errors, self._horizon = Tally(), Tally(), Horizon(settings.discount)
-        self._form = Active(*(None if part is None else part[:1].copy() for part in sample))
+        self._form = [None if part is None else part[:1].copy() for part in sample]
         self._first_size = float(np.abs(self.weights).max(initial=0)) * sample.width
         self._largest_reward = 0.0
 
@@ -98,9 +105,8 @@ class Agent:
         twin = copy.copy(self)
         for name in "weights", "memory", "ends", "tally", "_errors", "_horizon":
             setattr(twin, name, copied(getattr(self, name)))
-        twin.returns, twin.lengths, twin.places = map(
-            copy.copy, (self.returns, self.lengths, self.places)
-        )
+        twin.returns, twin.lengths = self.returns.copy(), self.lengths.copy()
+        twin.places = copy.copy(self.places)
         return twin
 
     def lane(self, state: Any) -> Lane:
@@ -127,18 +133,21 @@ class Agent:
         room = longest + len(source.lanes)
         episodes = np.empty(room), np.empty(room, np.int64), np.empty(room, np.bool_)
         self.log = Log(np.zeros(3, np.int64), np.zeros(2), *episodes, self.ends)
+        sign, cut = -1.0 if self.minimize else 1.0, source.max_steps(settings.discount)
+        fixed = settings.method, settings.discount, fade, settings.trace_kind, sign, cut, key
+        # SARSA values its own exploration, so it must forget the times when there was more.
+        haste = 4 if first != last and settings.method != Q_LEARNING else 1
         if first != last:
             longest = min(longest, max(steps // _EXPLORATION_STAGES, 64))
         for block in blocks(self.tally.done, steps, longest):
             # The last fifth of the steps is left for the values to settle.
-            epsilon = first + (last - first) * min(block.start / (0.8 * steps), 1.0)
+            left = max(1 - block.start / (0.8 * steps), 0.0)
+            epsilon = last + (first - last) * (left if haste == 1 else left**2)
+            horizon, span = haste * self._horizon.value, 1 / max(1 - fade, 1e-300)
             rate = self.memory.rate(
-                settings.step, self._horizon.value, 1 / max(1 - fade, 1e-300), not self.features
+                settings.step, horizon, span, self.features is None, _PERSISTENCE
             )
-            self.rule = Rule(
-                *(settings.method, settings.discount, fade, settings.trace_kind, epsilon),
-                *(-1.0 if self.minimize else 1.0, source.max_steps(settings.discount), key, *rate),
-            )
+            self.rule = Rule(*fixed, epsilon, *rate)
             source.play(self, block.stop)
             self._note(block.stop - block.start)
             run.iterations = block.stop

@@ -11,8 +11,11 @@ from valuefn.core.columns import Column, as_column, as_indices, as_ratios
 from valuefn.core.errors import ModelError
 from valuefn.core.labels import Labels, plain_labels
 from valuefn.core.transitions import Transitions
-from valuefn.features import Active, Features
-from valuefn.features.given import Matrix, as_rows
+from valuefn.features import Active, Features, Fourier, Polynomial, RadialBasis
+from valuefn.features.given import Function, Matrix, as_rows
+
+_MOST_REMEMBERED = 2**22
+_DENSE = Fourier, Function, Polynomial, RadialBasis
 
 
 class Rows(NamedTuple):
@@ -41,7 +44,7 @@ class Rows(NamedTuple):
         )
 
     def copy(self) -> Rows:
-        return Rows(*(column.copy() for column in self))
+        return Rows._make(column.copy() for column in self)
 
     def followed_by(self, later: Rows) -> Rows:
         return Rows(*map(np.concatenate, zip(self, later, strict=True)))
@@ -68,6 +71,7 @@ class Basis:
         self.n_states: int | None = None
         self._points: Any = None
         self._is_new = True
+        self._table = NO_FLOATS
 
     @property
     def n_weights(self) -> int:
@@ -128,7 +132,21 @@ class Basis:
     def active(self, states: Column) -> Active:
         if self.features is None:
             return Active(states.view(np.uint32), None)
-        return self.features.active(self.inputs(states))
+        size = (self.n_states or 0) * self.features.n_features
+        if not isinstance(self.features, _DENSE) or not 0 < size <= _MOST_REMEMBERED:
+            return self.features.active(self.inputs(states))
+        return self._remembered(self.features, as_rows(states, self.n_states))
 
-    def active_next(self, rows: Rows) -> Active:
-        return self.active(rows.next_states if self.features is None else rows.reached())
+    def _remembered(self, features: Features, states: Column) -> Active:
+        """Compute dense features once for each of finitely many states."""
+        if len(self._table) != self.n_states:
+            self._table = np.full((self.n_states or 0, features.n_features), np.nan)
+        new = np.unique(states[np.isnan(self._table[:, 0][states])])
+        if new.size:
+            self._table[new] = features(self.inputs(new))
+        return Active(None, self._table.take(states, axis=0))
+
+    def active_pair(self, rows: Rows) -> tuple[Active, Active]:
+        """Return the features of the states and of the next states."""
+        reached = rows.next_states if self.features is None else rows.reached()
+        return self.active(rows.states), self.active(reached)

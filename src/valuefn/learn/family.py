@@ -95,7 +95,7 @@ def _episodes(
                     yield playing.pop(lane), is_last
                 elif limit == FOR_EVER and len(rows) >= LONGEST_EPISODE:
                     raise ModelError(
-                        f"An episode has not ended after {len(rows):,} steps. Pass steps= to cut it."
+                        f"An episode goes on after {len(rows):,} steps. Pass steps= to cut it."
                     )
             if lane in playing or actions[lane] is None:
                 states[lane] = state

@@ -36,13 +36,12 @@ class GradientTD(LinearLearner):
         part = rows.part(block)
         if self.tally.at_edge:
             # The projected error is flatter than the values' by the horizon, squared.
-            patience = 20 * self.horizon.value**2 * len(self.weights)
-            self._pace = 1 / _HEAD_START / math.sqrt(1 + self.tally.done / patience)
-        return _correct(
-            *(*self.basis.active(part.states), *self.basis.active_next(part)),
-            *(part.rewards, part.terminated, part.ratios, self.discount, self.step, self._pace),
-            *(self.weights, self._errors, self.memory.counts, self._longest),
-        )
+            patience = 5 * self.horizon.value**2 * len(self.weights)
+            self._pace = 0.5 / _HEAD_START / math.sqrt(1 + self.tally.done / patience)
+        here, there = self.basis.active_pair(part)
+        steps = part.rewards, part.terminated, part.ratios, self.discount, self.step, self._pace
+        memory = self.weights, self._errors, self.memory.counts, self._longest
+        return _correct(*here, *there, *steps, *memory)
 
 
 @helper

@@ -33,6 +33,11 @@ class Horizon:
         steps, self._open, squares = _join_runs(lengths, terminated, self._open)
         self._steps, self._squares = self._steps + steps, self._squares + squares
 
+    @property
+    def reach(self) -> float:
+        """A generous count of the rewards that a value can hold."""
+        return min(self.limit, 2 * self.value + self._open)
+
     def refresh(self) -> None:
         if self._squares or (self._steps and self.limit == math.inf):
             left = (self._squares + self._open**2) / (2 * self._steps) + 0.5
@@ -60,7 +65,7 @@ def _measure_runs(
             for place in range(terminated.size - first):
                 bits |= np.uint64(terminated[first + place]) << np.uint64(place)
         while bits:
-            row = first + _trailing_zeros(np.int64(bits))
+            row = first + _trailing_zeros(int(bits))
             squares, last = squares + float(row - last) ** 2, row
             if ends.size and next_states[row] >= 0:
                 ends[next_states[row]] = True

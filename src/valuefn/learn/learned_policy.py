@@ -77,7 +77,7 @@ class LearnedPolicy:
         if self.states is None:
             return None
         ranks = np.where(np.isnan(self._scores), -np.finfo(float).max, self._scores)
-        return read_only(ranks.argmax(axis=1).astype(np.int32))
+        return read_only(np.asarray(ranks.argmax(axis=1), np.int32))
 
     @cached_property
     def values(self) -> Floats | None:

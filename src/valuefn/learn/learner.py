@@ -135,7 +135,7 @@ class Learner(ABC):
             self.horizon.refresh()
 
     def _conclude(self) -> None:
-        reach = self._largest_reward * min(self.horizon.limit, self.steps) + self._first_size
+        reach = self._largest_reward * self.horizon.reach + self._first_size
         if math.sqrt(self.tally.recent()) > RUNAWAY * reach > 0:
             raise diverged(self.method, self.steps)
 

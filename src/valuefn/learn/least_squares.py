@@ -51,7 +51,7 @@ class LeastSquaresTD(LinearLearner):
             )
         else:
             self._matrix = np.pad(self._matrix, (0, size - old))
-            self.block_length = min(self.block_length, max(2**25 // size**2, 1024))
+            self.block_length = min(max(self.block_length, 512), 2**26 // size)
         self._vector, self._trace = lengthened(self._vector, size), lengthened(self._trace, size)
 
     def _interrupt(self) -> None:
@@ -62,7 +62,9 @@ class LeastSquaresTD(LinearLearner):
         if self.tally.at_edge and size <= _QUICK and done >= 2 * self._solved_at + size:
             self._solved_at, weights = done, self._solve()
             self.weights = self.weights if weights is None else weights
-        active, following = self.basis.active(part.states), self.basis.active_next(part)
+        active, following = self.basis.active_pair(part)
+        if active.indices is None:
+            return self._learn_dense(part, np.asarray(active.values), np.asarray(following.values))
         is_dense = isinstance(self._matrix, np.ndarray)
         if not is_dense:
             ratios = (part.ratios if part.ratios.size else np.ones(part.size))[:, None]
@@ -76,6 +78,17 @@ class LeastSquaresTD(LinearLearner):
             *(self._matrix if is_dense else np.empty((0, 0)), self._vector, self._trace),
             np.empty(size, np.uint32),
         )
+
+    def _learn_dense(self, rows: Rows, here: Floats, there: Floats) -> float:
+        """With every feature active, a block is one matrix product."""
+        changes = here - there * np.where(rows.terminated, 0.0, self.discount)[:, None]
+        traces = np.empty_like(here)
+        _fill_traces(here, rows.stops, rows.ratios, self.discount * self.lam, self._trace, traces)
+        with np.errstate(over="ignore", invalid="ignore"):  # which end as a ConvergenceError
+            self._matrix += changes.T @ traces
+            self._vector += rows.rewards @ traces
+            errors = rows.rewards - changes @ self.weights[:, 0]
+            return float(errors @ errors)
 
     def _conclude(self) -> None:
         self._first_size = np.inf  # early solutions on little data may be wild, and do no harm
@@ -131,6 +144,17 @@ def _solvers(is_dense: bool, is_table: bool) -> list[Any]:
         return linalg.lsmr(matrix, vector, atol=1e-13, btol=1e-13, maxiter=4 * vector.size)[0]
 
     return [iterate, fit] if not is_dense else [eliminate, fit] if is_table else [fit]
+
+
+@kernel
+def _fill_traces(
+    rows: Floats, stops: Bools, ratios: Floats, fade: float, trace: Floats, out: Floats
+) -> None:
+    for row in range(len(rows)):
+        ratio, factor = ratios[row] if ratios.size else 1.0, 0.0 if stops[row] else fade
+        for j in range(trace.size):
+            out[row, j] = ratio * (trace[j] + rows[row, j])
+            trace[j] = factor * out[row, j]
 
 
 @kernel

@@ -11,6 +11,7 @@ A source supplies a ``world`` of arrays and three helpers, and wraps `run_loop` 
 
 from __future__ import annotations
 
+import sys
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,7 +35,7 @@ RETURN, WEIGHT = range(2)
 #: Places in `Log.clock` and `Log.totals`.
 STEPS, DRAWS, EPISODES = range(3)
 SQUARES, LARGEST_REWARD = range(2)
-_LEAST = -np.finfo(np.float64).max
+_LEAST = -sys.float_info.max
 
 
 class Rule(NamedTuple):
@@ -44,10 +45,10 @@ class Rule(NamedTuple):
     discount: float
     fade: float
     trace_kind: int
-    epsilon: float
     sign: float
     max_steps: int
     key: int
+    epsilon: float
     step: float
     gain: float
     horizon: float

@@ -77,7 +77,7 @@ class NonlinearTD(Learner):
         states = inputs(part.states)
         if self.is_network:
             following = inputs(part.reached()) if carries.size else None
-            arguments = states, targets, self.step, part.ratios, carries, following
+            arguments = states, targets, self.step, part.ratios, carries, following, self._span()
             return float(self.function.descend(*arguments))
         if carries.size:
             targets = targets + carries * self.predict(part.reached())
@@ -88,6 +88,9 @@ class NonlinearTD(Learner):
         )
         with np.errstate(over="ignore"):
             return float(errors @ errors)
+
+    def _span(self) -> float:
+        return min(self.n_steps / max(1 - self.discount * self.lam, 1e-9), self.horizon.value)
 
     def _lambda_targets(self, rows: Rows) -> Floats:
         following, rewards = self.predict(rows.reached()), rows.rewards
@@ -119,3 +122,6 @@ class NonlinearMonteCarlo(FromReturns, NonlinearTD):
         super().__init__(basis, discount, step, function)
         self.method, self.is_multi_step = "Monte Carlo", True
         self.sifter = Sifter(discount, first_visit)
+
+    def _span(self) -> float:
+        return self.horizon.value

@@ -54,13 +54,17 @@ class Memory(NamedTuple):
             inverse = np.tile(np.diag(1 / (_PRIOR * sizes**2)), (shape[1], 1, 1))
         return cls(np.zeros(shape), inverse, np.zeros(sample.width))
 
-    def rate(self, step: float, horizon: float, span: float, is_table: bool) -> Rate:
+    def rate(
+        self, step: float, horizon: float, span: float, is_table: bool, persistence: float = 1.0
+    ) -> Rate:
         """``span`` is how many steps of real rewards each target takes in."""
         gain = min(max(horizon / span, 2.0), horizon)
         if is_table:
             return Rate(step, gain, horizon)
         # Features that overlap learn their differences slowly, so their steps last longer.
-        patience = 2 if self.inverse.size else 4 * min(self.aimed.size, 256)
+        size = self.aimed.size
+        overlap = min(size, 256) if size == len(self.counts) else size / 4
+        patience = 2 if self.inverse.size else max(persistence * overlap, 2)
         return Rate(step, patience * gain, 2 * patience * horizon)
 
 

@@ -139,7 +139,8 @@ def _compute(
     flat = [column.ravel().reshape(layout) for column in columns]
     if not all(map(_is_writable, flat)):
         flat = list(map(read_only, flat))  # each mixture would compile another variant
-    out, kernel = np.empty(layout, rewards.dtype), along if by_series else across
+    out: Returns = np.empty(layout, rewards.dtype)
+    kernel = along if by_series else across
 
     def work(low: int, high: int) -> bool:
         return kernel(low, high, *flat, out, np.empty(room, out.dtype), *options)

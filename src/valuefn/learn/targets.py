@@ -33,7 +33,7 @@ def windows(rows: Rows, block: slice, discount: float, n_steps: int) -> Windows:
     ended = rows.terminated[last]
     powers = discount ** np.arange(1.0, min(n_steps, rows.size) + 1)
     carries = np.where(ended, 0.0, powers[last - np.arange(size)])
-    stretched = rows.states[:size], sums[:size], rows.next_states[last]
+    stretched = rows.states[:size], np.asarray(sums[:size], np.float64), rows.next_states[last]
     return Windows(Rows(*stretched, ended, rows.truncated[last], ratios), carries)
 
 

@@ -45,11 +45,9 @@ class NStepTD(LinearLearner):
         else:
             part, carries = windows(rows, block, self.discount, self.n_steps)
         rate = self.memory.rate(self.step, self.horizon.value, self.n_steps, self.basis.is_table)
-        return regress(
-            *(*self.basis.active(part.states), *self.basis.active_next(part)),
-            *(part.rewards, part.terminated, carries, part.ratios, self.discount, *rate),
-            *(self.weights, *self.memory),
-        )
+        here, there = self.basis.active_pair(part)
+        targets = part.rewards, part.terminated, carries, part.ratios, self.discount
+        return regress(*here, *there, *targets, *rate, self.weights, *self.memory)
 
 
 class TracedTD(LinearLearner):
@@ -73,15 +71,13 @@ class TracedTD(LinearLearner):
 
     def _learn(self, rows: Rows, block: slice) -> float:
         part, fade = rows.part(block), self.discount * self.lam
-        active, span = self.basis.active(part.states), 1 / max(1 - fade, 1e-300)
-        require_suitable(self.kind, active)
+        (here, there), span = self.basis.active_pair(part), 1 / max(1 - fade, 1e-300)
+        require_suitable(self.kind, here)
         span = min(span, 2.0) if self.kind == REPLACING else span  # revisits do not add up
         rate = self.memory.rate(self.step, self.horizon.value, span, self.basis.is_table)
-        return _follow_traces(
-            *(*active, *self.basis.active_next(part)),
-            *(part.rewards, part.terminated, part.truncated, part.ratios),
-            *(self.discount, fade, self.kind, *rate, self.weights, *self.memory, self.trace),
-        )
+        steps = part.rewards, part.terminated, part.truncated, part.ratios
+        rule = self.discount, fade, self.kind, *rate
+        return _follow_traces(*here, *there, *steps, *rule, self.weights, *self.memory, self.trace)
 
 
 @kernel

@@ -79,11 +79,11 @@ def _adapt(simulator: Simulator) -> Adapter:
         example = _widened(example, simulator.sample(example, simulator.actions[0], rng)[0])
     reset, first = simulator.reset, ()
     if not callable(reset):
-        reset, first = None, tuple(np.ravel(reset).tolist())
+        reset, first = None, tuple(np.ravel(simulator.reset).tolist())
     elif not is_jitted(reset):  # compiled afresh, since that freezes the globals that it reads
         reset = numba.njit(reset, boundscheck=True)
     layout = numba.typeof(example), np.size(example)
-    actions = tuple((type(action), action) for action in simulator.actions)
+    actions: Any = tuple((type(action), action) for action in simulator.actions)
     function = _compile(simulator.step, reset, simulator.reset_takes_rng, first, actions, *layout)
     code = function.overloads[_SIGNATURE.args]
     address = code.library.get_pointer_to_function(code.fndesc.mangled_name)

@@ -37,7 +37,7 @@ class _World(NamedTuple):
     n_states: int
     rows: Words
     slots: Indices
-    count: Words
+    n_found: Words
 
 
 class JittedSource(Source):
@@ -69,7 +69,7 @@ class JittedSource(Source):
                 self._make_room(agent, agent.places, 2 * (stop - agent.steps_now) + 2)
             self._run(agent, self._lane, stop)
             if agent.places is not None:
-                for row in self._world.rows[len(agent.places) : self._world.count[0]]:
+                for row in self._world.rows[len(agent.places) : self._world.n_found[0]]:
                     agent.places[table_label(self._adapter.state(row))] = len(agent.places)
             if time.perf_counter() - began < _SECONDS_A_CALL / 2:
                 self._stride = min(2 * self._stride, 2**15)
@@ -92,7 +92,7 @@ class JittedSource(Source):
             if not self._adapter.is_whole:
                 raise needs_features(self._adapter.example)
             self._known = RowSet(np.array(list(places), np.int64).reshape(-1, world.raw.size))
-            world.count[0] = len(places)
+            world.n_found[0] = len(places)
         if size > len(self._known.rows):
             self._known.make_room(len(places), 2 * size)
         agent.make_room(size)
@@ -107,12 +107,12 @@ def _show(world: _World, state: Floats, outcome: int) -> int:
         fits = world.raw.size == 1 and 0 <= number < world.n_states and number == int(number)
         return outcome if fits or outcome == TERMINATED else BAD_STATE
     if world.slots.size:
-        count = world.count[0]
+        count = world.n_found[0]
         for field in range(world.raw.size):
             world.rows[count, field] = int(world.raw[field])
         slot = find_slot(world.rows, world.slots, count)
         if world.slots[slot] == NONE:
-            world.slots[slot], world.count[0] = count, count + 1
+            world.slots[slot], world.n_found[0] = count, count + 1
         state[0] = world.slots[slot]
     return outcome
 
