@@ -29,7 +29,7 @@ _LONGEST_BLOCK = 2**17
 # The chance of exploring changes about this many times, where it changes at all.
 _EXPLORATION_STAGES = 32
 # The targets move as the policy does, so with features the steps decay later than in prediction.
-_PERSISTENCE = 16.0
+_PERSISTENCE = 8.0
 
 
 class Settings(NamedTuple):
@@ -74,7 +74,9 @@ class Agent:
         require_suitable(settings.trace_kind, sample)
         shape = size, len(self.actions)
         self.weights = self._first_weights(shape)
-        self.memory = Memory.blank(shape, None, sample)
+        # Decorrelated steps extrapolate, and Q-learning's maximum seizes on such errors.
+        is_cautious = settings.method == Q_LEARNING and self.states is None
+        self.memory = Memory.blank(shape, None if is_cautious else features, sample)
         self.ends = np.zeros(size if features is None else 0, np.bool_)
         self.returns: list[Floats] = []
         self.lengths: list[Ints] = []

@@ -145,7 +145,7 @@ def gradient_td(
     """TD(0) with a gradient correction, which converges off-policy where `td` may not.
 
     The arguments are those of `td`. Where that converges too, this is far slower: it needs
-    about ``1 / (1 - discount)`` times the data, and features of like size.
+    about ``1 / (1 - discount)`` times the data.
     """
     learner = GradientTD(_basis(features), as_discount(discount), as_step_size(step_size), initial)
     return _estimate(learner, data, ratios)

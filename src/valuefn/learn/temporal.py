@@ -46,7 +46,7 @@ class NStepTD(LinearLearner):
             part, carries = windows(rows, block, self.discount, self.n_steps)
         rate = self.memory.rate(self.step, self.horizon.value, self.n_steps, self.basis.is_table)
         here, there = self.basis.active_pair(part)
-        targets = part.rewards, part.terminated, carries, part.ratios, self.discount
+        targets: Any = part.rewards, part.terminated, carries, part.ratios, self.discount
         return regress(*here, *there, *targets, *rate, self.weights, *self.memory)
 
 
@@ -75,8 +75,8 @@ class TracedTD(LinearLearner):
         require_suitable(self.kind, here)
         span = min(span, 2.0) if self.kind == REPLACING else span  # revisits do not add up
         rate = self.memory.rate(self.step, self.horizon.value, span, self.basis.is_table)
-        steps = part.rewards, part.terminated, part.truncated, part.ratios
-        rule = self.discount, fade, self.kind, *rate
+        steps: Any = part.rewards, part.terminated, part.truncated, part.ratios
+        rule: Any = self.discount, fade, self.kind, *rate
         return _follow_traces(*here, *there, *steps, *rule, self.weights, *self.memory, self.trace)
 
 
