@@ -164,3 +164,12 @@ def test_what_cannot_be_learnt_is_refused():
         q_learning(mountain_car(), steps=10)
     with pytest.raises(vf.ModelError, match="horizon"):
         q_learning(forest.replace(horizon=3), steps=10)
+
+
+def test_a_table_takes_tuples_and_negative_states():
+    hands = vf.simulate(gym.make("Blackjack-v1"), lambda hand: int(hand[0] < 20), 3000)
+    estimate = vf.learn.monte_carlo(hands, discount=1)
+    assert estimate.value_at((20, 10, 0)) == pytest.approx(0.43, abs=0.2)
+    assert np.isnan(estimate.predict([(1, 1, 1)])).all()
+    walks = vf.simulate(vf.Simulator(corridor, -2, [-1, 1]), lambda place: 1, 2000)
+    assert vf.learn.lstd(walks, discount=1).value_at(-1) == pytest.approx(-4 / 0.9, abs=0.05)

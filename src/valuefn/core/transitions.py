@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from valuefn.core.arrays import Bools, Floats, as_count, as_floats, read_only
 from valuefn.core.columns import as_column, as_flags, read_actions, read_states, require_rows
 from valuefn.core.errors import ModelError
-from valuefn.core.labels import Labels
+from valuefn.core.labels import Labels, plain_labels
 from valuefn.core.sampling import mean_interval
 
 
@@ -113,6 +113,23 @@ class Transitions:
         part.state_labels, part.action_labels = self.state_labels, self.action_labels
         part.ratios = None if self.ratios is None else self.ratios[rows]
         return part
+
+    def _labelled(self) -> Transitions:
+        """Return the same steps with their whole-numbered states, or tuples of them, as labels."""
+        states, next_states = self._steps.states, self._steps.next_states
+        both = np.concatenate([states, next_states])
+        found, codes = np.unique(both, axis=0, return_inverse=True)
+        before, after = np.split(codes.ravel().astype(np.int32), 2)
+        data = self[:]
+        data._steps = self._steps._replace(states=before, next_states=after)
+        data.state_labels, data.n_states = Labels(plain_labels(found), "state"), len(found)
+        return data
+
+    def _tabular(self) -> Transitions:
+        """Return the steps with any tuples of whole numbers numbered, as a table needs them."""
+        states, next_states = self._steps.states, self._steps.next_states
+        is_whole = states.dtype.kind in "biu" and next_states.dtype.kind in "biu"
+        return self._labelled() if states.ndim == 2 and is_whole and len(self) else self
 
     def _require_unbroken(self) -> None:
         """Raise unless, inside each episode, a row starts where the one before it ended."""

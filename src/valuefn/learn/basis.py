@@ -80,6 +80,7 @@ class Basis:
     def read(self, data: Transitions, ratios: Any) -> Rows:
         if not isinstance(data, Transitions):
             raise TypeError(f"Expected valuefn.Transitions, not {type(data).__name__}.")
+        data = data._tabular() if self.is_table else data
         states, _, rewards, next_states, terminated, truncated = data._steps
         ratios = data.ratios if ratios is None else ratios
         ratios = NO_FLOATS if ratios is None else as_ratios(ratios, len(data))
@@ -116,7 +117,10 @@ class Basis:
         column = as_column(states, name="states") if not isinstance(states, str) else None
         if self.labels is not None and (column is None or column.dtype == "O" or column.ndim > 1):
             listed = [states] if column is None else plain_labels(column)
-            return np.array(list(map(self.labels.index, listed)), np.intp)
+            if not self.is_table:
+                return np.array(list(map(self.labels.index, listed)), np.intp)
+            found = map(self.labels.find, listed)  # past its end, a table has no values
+            return np.array([len(self.labels) if x is None else x for x in found], np.intp)
         if column is None or (self.is_table and column.ndim > 1 and column.dtype.kind == "O"):
             raise ModelError(f"There is no state {states!r}.")
         return np.atleast_1d(column)

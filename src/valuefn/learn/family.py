@@ -58,6 +58,9 @@ def simulate(
     data = Transitions(
         states, actions, rewards, next_states, terminated, truncated, stream.n_states
     )
+    if data.states.ndim == 1 and data.states.dtype.kind == "i":
+        reached = data.next_states[~data.terminated | (data.next_states != -1)]
+        data = data._labelled() if min(data.states.min(), reached.min(initial=0)) < 0 else data
     counts = np.array(lengths, np.int64)
     totals = discounted_returns(data.rewards, terminated, truncated, discount=discount)
     tail = _tail(data, discount, steps or natural, cuts / episodes)

@@ -21,7 +21,7 @@ from valuefn.learn.rates import Memory
 from valuefn.learn.traces import lengthened
 
 #: Errors this many times the largest return that the rewards allow mean divergence.
-RUNAWAY = 100.0
+RUNAWAY = 10.0
 # Rows and feature values at once: enough to hide the cost of a call, and within the cache.
 _LONGEST_BLOCK, _BLOCK_ENTRIES = 2**18, 2**17
 _NO_STATES = np.empty(0, np.int32)

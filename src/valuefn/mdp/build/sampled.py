@@ -20,6 +20,7 @@ def estimate_stage(
     """Return the stage, its labels and the distribution of the episodes' first states."""
     if not isinstance(data, Transitions) or not len(data):
         raise ModelError("from_transitions needs a Transitions with at least one row.")
+    data = data._tabular()
     if data.actions.ndim != 1 or data.states.ndim != 1:
         raise ModelError("A finite model needs states and actions that are numbers or labels.")
     ended = data.terminated
