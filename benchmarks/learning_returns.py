@@ -37,7 +37,7 @@ def compare(shape, real, by_series, n_steps):
 
 
 def run():
-    jobs = {"Lambda": 0, "n = 5": 5, "n = 20": 20, "n = 100": 100}
+    jobs = {"Lambda": 0, "n = 5": 5, "n = 20": 20, "n = 50": 50}
     header("Time x batch", "Contiguous", "Type", *(f"{job}: ms, ratio" for job in jobs))
     for shape in _LAYOUTS:
         for by_series in [False, True][: len(shape)]:

@@ -41,7 +41,7 @@ def by_definition(rewards, values, ended, cut, n):
     return out
 
 
-@pytest.mark.parametrize("shape", [(1,), (1100,), (23, 3), (23, 5, 8)])
+@pytest.mark.parametrize("shape", [(1,), (1100,), (200, 3), (23, 5, 8)])
 @pytest.mark.parametrize("order", ["C", "F"])
 @pytest.mark.parametrize("real", [np.float32, np.float64])
 def test_returns_follow_their_definition_in_every_layout(shape, order, real):

@@ -74,6 +74,34 @@ def lambda_along(
     return finite
 
 
+@vector_kernel
+def lambda_interleaved(
+    rewards: Array,
+    values: Array,
+    ended: Array,
+    cut: Array,
+    out: Array,
+    scratch: Array,
+    discount: Any,
+    lam: Any,
+    batch: int,
+) -> bool:
+    """For a batch too narrow to fill a register: one flat series, whose next step is far off."""
+    heads, carries, flat, finite = scratch[0], scratch[1], out[0], True
+    for t in range(flat.size - batch, flat.size):
+        flat[t] = _step(rewards[0, t], values[0, t], ended[0, t], 1, discount, lam)[0]
+    for end in range(flat.size - batch, 0, -heads.size):
+        first = max(end - heads.size, 0)
+        _stage((rewards, values, ended, cut), 0, first, end - first, discount, lam, scratch)
+        row, count = flat[first:], np.uint64(end - first)
+        for back in range(np.uint64(1), count + np.uint64(1)):
+            place = count - back
+            row[place] = heads[place] + carries[place] * row[place + np.uint64(batch)]
+    for t in range(batch):
+        finite &= abs(flat[t]) < np.inf
+    return finite
+
+
 @kernel
 def lambda_across(
     low: int,

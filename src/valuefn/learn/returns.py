@@ -14,7 +14,13 @@ from valuefn.core.arrays import as_count, as_floats, read_only
 from valuefn.core.columns import as_discount, as_flags
 from valuefn.core.errors import ModelError
 from valuefn.core.threads import run_blocks, thread_count
-from valuefn.learn.recurrences import lambda_across, lambda_along, window_across, window_along
+from valuefn.learn.recurrences import (
+    lambda_across,
+    lambda_along,
+    lambda_interleaved,
+    window_across,
+    window_along,
+)
 
 Returns = NDArray[np.floating[Any]]
 Kernel = Callable[..., bool]
@@ -131,9 +137,12 @@ def _compute(
     batch, shape = rewards.size // steps, rewards.shape
     # A few windows side by side fill no register, and are quicker to copy apart.
     by_series = batch <= (_NARROW if overlap else 1) or rewards.strides[0] == rewards.itemsize
+    is_interleaved = not by_series and batch < _NARROW
     if by_series:
         columns = [column.T for column in columns]
         layout, room = (batch, steps), (6, min(max(_STAGED, 4 * overlap), steps) + overlap)
+    elif is_interleaved:
+        layout, room = (1, rewards.size), (2, _STAGED)
     else:
         layout, room = (steps, batch), (2, batch)
     flat = [column.ravel().reshape(layout) for column in columns]
@@ -147,7 +156,10 @@ def _compute(
 
     # Threads that wrote narrow strips of the same rows would share lines of the cache.
     most = min(rewards.size // _LEAST_SHARED, batch if by_series else batch // 256)
-    if most < 2:
+    if is_interleaved:
+        arguments: Any = *flat, out, np.empty(room, out.dtype), *options, batch
+        finite = lambda_interleaved(*arguments)
+    elif most < 2:
         finite = work(0, batch)
     else:
         threads = min(thread_count(None), most)
