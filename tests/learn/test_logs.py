@@ -32,6 +32,7 @@ def test_a_new_episode_truncates_the_one_before(tmp_path):
         ("terminated\na,1,b,0\nb,oops,a,0", "row 3, column 'reward'"),
         ("terminated\na,1,b,maybe", "row 2, column 'terminated'"),
         ("terminated\na,1,,0", "row 2, column 'next_state'"),
+        ("terminated\nlow,1,low,0\nLow,1,low,0", "row 3.*spelt 'low'"),
         ("done\na,1,b,1", "could mean"),
         ("terminated,episode\na,1,a,0,1\na,1,a,0,2\na,1,a,0,1", "row 4.*resumes"),
         ("terminated\n\na,1,b,0\nc,1,a,1", "row 3 leads to state 'b', but row 4"),

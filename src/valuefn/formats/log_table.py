@@ -46,6 +46,9 @@ def read_log(source: Any, sheet: str | None = None) -> Transitions:
     terminated, truncated = _endings(table)
     table.note(np.flatnonzero((after == EMPTY) & ~terminated), "next_state", "the cell is empty")
     actions = table.labels("action") if "action" in table else None
+    _note_misspelt(table, {"state": before, "next_state": after}, found)
+    if actions is not None:
+        _note_misspelt(table, {"action": actions.codes}, actions.labels)
     if "episode" in table:
         truncated = truncated | (_last_of_episode(table) & ~terminated)
     table.check()
@@ -71,6 +74,23 @@ def _finite(table: Table, role: str, least: float) -> Floats:
     bad = np.flatnonzero(np.isinf(numbers) | (numbers < least))
     table.note(bad, role, lambda row: f"a {role} cannot be {numbers[row]:g}")
     return numbers
+
+
+def _note_misspelt(table: Table, columns: dict[str, Ints], labels: Any) -> None:
+    """A word that is used once or twice, and differs from another only in case, is a slip."""
+    words = [code for code, label in enumerate(labels) if isinstance(label, str) and label[2:]]
+    if not words:
+        return
+    uses = sum(np.bincount(codes - EMPTY, minlength=len(labels) + 1) for codes in columns.values())
+    counts, usual = np.asarray(uses)[-EMPTY:], dict[str, int]()
+    slips = {}
+    for code in sorted(words, key=lambda code: -counts[code]):
+        other = usual.setdefault(look(labels[code]), code)
+        if other != code and counts[code] <= 2:
+            slips[code] = f"{labels[code]!r} is elsewhere spelt {labels[other]!r}"
+    for role, codes in columns.items() if slips else ():
+        rows = np.flatnonzero(np.isin(codes, list(slips)))
+        table.note(rows, role, {row: slips[codes[row]] for row in rows.tolist()}.__getitem__)
 
 
 def _flags(table: Table, role: str) -> Bools:
