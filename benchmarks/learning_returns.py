@@ -33,7 +33,7 @@ def compare(shape, real, by_series, n_steps):
     peer = ready(batched, rewards, (0.99 * ~ended).astype(real), values)
     assert np.allclose(ours(None), peer().T if by_series else peer(), rtol=1e-4)
     own, other = take_turns([Entry("", lambda: None, call) for call in (ours, peer)], budget=0.15)
-    return milliseconds(own), f"{other / own:.2g}"
+    return milliseconds(own), f"{other / own:.{1 if other < 10 * own else 0}f}"
 
 
 def run():
