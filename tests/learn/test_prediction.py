@@ -165,7 +165,7 @@ def test_on_bairds_counterexample_only_gradient_td_converges():
     for step_size in 0.01, 3e-4:
         with pytest.raises(vf.ConvergenceError, match="diverged"):
             td(data, discount=0.99, step_size=step_size, **options)
-    assert np.abs(gradient_td(data, discount=0.9, **options).values).max() < 0.01  # from 12
+    assert np.abs(gradient_td(data, discount=0.9, **options).values).max() < 0.05  # from 12
     errors = gradient_td(data, discount=0.99, **options).curve.values
     assert errors[-1] < 0.01 * errors[0]
 

@@ -53,7 +53,7 @@ class GradientTD(LinearLearner):
             self.step,
             self._pace,
         )
-        memory = self.weights, self._errors, self.memory.counts, self._longest, self._scales
+        memory: Any = self.weights, self._errors, self.memory.counts, self._longest, self._scales
         return _correct(*here, *there, *steps, *memory)
 
 

@@ -167,7 +167,8 @@ def _compute(
         finite = all(run_blocks(work, blocks, threads))
     if not finite:
         raise _fault(*(column.T if by_series else column for column in columns[:3]))
-    return np.asarray(out.reshape(shape[::-1]).T if by_series else out.reshape(shape))
+    result: Returns = out.reshape(shape[::-1]).T if by_series else out.reshape(shape)
+    return result
 
 
 def _fault(rewards: Returns, values: Returns, terminated: Any) -> ModelError:

@@ -47,7 +47,8 @@ class NStepTD(LinearLearner):
         rate = self.memory.rate(self.step, self.horizon.value, self.n_steps, self.basis.is_table)
         here, there = self.basis.active_pair(part)
         targets: Any = part.rewards, part.terminated, carries, part.ratios, self.discount
-        return regress(*here, *there, *targets, *rate, self.weights, *self.memory)
+        state: Any = *rate, self.weights, *self.memory
+        return regress(*here, *there, *targets, *state)
 
 
 class TracedTD(LinearLearner):
@@ -76,8 +77,8 @@ class TracedTD(LinearLearner):
         span = min(span, 2.0) if self.kind == REPLACING else span  # revisits do not add up
         rate = self.memory.rate(self.step, self.horizon.value, span, self.basis.is_table)
         steps: Any = part.rewards, part.terminated, part.truncated, part.ratios
-        rule: Any = self.discount, fade, self.kind, *rate
-        return _follow_traces(*here, *there, *steps, *rule, self.weights, *self.memory, self.trace)
+        rule: Any = self.discount, fade, self.kind, *rate, self.weights, *self.memory, self.trace
+        return _follow_traces(*here, *there, *steps, *rule)
 
 
 @kernel
