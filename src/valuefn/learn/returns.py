@@ -133,7 +133,7 @@ def _compute(
     """Run along each series where time is contiguous in memory, and else across the batch."""
     rewards, steps = columns[0], len(columns[0])
     if not rewards.size:
-        return np.empty_like(rewards)
+        return np.empty(rewards.shape, rewards.dtype)
     batch, shape = rewards.size // steps, rewards.shape
     # A few windows side by side fill no register, and are quicker to copy apart.
     by_series = batch <= (_NARROW if overlap else 1) or rewards.strides[0] == rewards.itemsize
