@@ -49,7 +49,11 @@ _FAMILIES = {
     ("gymnasium", "VectorEnv"): "learn.family",
 }
 # Methods that serve several kinds of model.
-_METHODS = {"rtdp": "implicit.rtdp.family"}
+_METHODS = {
+    "rtdp": "implicit.rtdp.family",
+    "fitted_value_iteration": "approximate.family",
+    "approximate_lp": "approximate.family",
+}
 
 
 def _verb(model: object, verb: str) -> Callable[..., Any]:
@@ -141,6 +145,14 @@ def solve(
     max_memory: float | None = None,
     heuristic: Callable[[Any], float] | None = None,
     max_states: int | None = None,
+    features: object = None,
+    samples: object = None,
+    state_weights: object = None,
+    horizon: int | None = None,
+    seed: Seed = None,
+    limits: object = None,
+    comm: object = None,
+    gather: bool | None = None,
 ) -> Any:
     """Find an optimal policy and its values, with proved bounds for a finite MDP.
 
@@ -171,11 +183,22 @@ def solve(
         >>> solution.values.round(6), solution.act(0)
         (array([26.244, 29.484, 33.484]), 'wait')
     """
-    solver = _verb(model, "solve")
-    if isinstance(method, str) and method in _METHODS:
-        solver = importlib.import_module(f"valuefn.{_METHODS[method]}").solve
+    home = _METHODS.get(method) if isinstance(method, str) else None
+    solver = importlib.import_module(f"valuefn.{home}").solve if home else _verb(model, "solve")
     options = _given(
-        solver, model, max_memory=max_memory, heuristic=heuristic, max_states=max_states
+        solver,
+        model,
+        max_memory=max_memory,
+        heuristic=heuristic,
+        max_states=max_states,
+        features=features,
+        samples=samples,
+        state_weights=state_weights,
+        horizon=horizon,
+        seed=seed,
+        limits=limits,
+        comm=comm,
+        gather=gather,
     )
     with Run(tol, time_limit, max_iter, threads, progress) as run:
         return solver(model, method, initial, run, **options)

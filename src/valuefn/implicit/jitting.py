@@ -17,7 +17,6 @@ from valuefn.core.labels import plain_label
 from valuefn.implicit.encoding import Words, fields_of, is_encodable
 from valuefn.implicit.rules import Rules
 
-
 _LONGEST_TUPLE = 32
 
 

@@ -12,13 +12,14 @@ from valuefn.core.arrays import Actions, Floats, as_count, read_only
 from valuefn.core.digits import format_bound, format_within
 from valuefn.core.errors import ModelError
 from valuefn.core.labels import Labels
+from valuefn.mdp.policies import Tabulated
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class ImplicitSolution:
+class ImplicitSolution(Tabulated):
     """Values and a policy for every state of a grid, with the fields of an `MDPSolution`.
 
     It holds no function, so it can be saved.

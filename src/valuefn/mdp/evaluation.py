@@ -14,7 +14,7 @@ from valuefn.core.errors import ModelError
 from valuefn.core.rounding import UNIT
 from valuefn.core.run import Run
 from valuefn.mdp.model import MDP
-from valuefn.mdp.policies import PolicyLike, PolicyTable, read_policy
+from valuefn.mdp.policies import PolicyLike, PolicyTable, Tabulated, read_policy
 from valuefn.mdp.solution import MDPSolution
 from valuefn.mdp.solve import checked, fields, find_values, solve_mdp
 
@@ -66,6 +66,11 @@ class MDPEvaluation(MDPSolution):
 
 def policy_table(model: MDP, policy: PolicyLike) -> PolicyTable:
     """Read a policy, taking a solution's arrays as they are where its labels are the model's."""
+    if (
+        isinstance(policy, Tabulated)
+        and (policy.states, policy.actions) == model._problem.names[:2]
+    ):
+        return read_policy(model._problem, np.maximum(policy.policy, 0))
     if not isinstance(policy, MDPSolution):
         return read_policy(model._problem, policy)
     solved = policy.model

@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 from valuefn.core.arrays import NO_FLOATS, Actions, Floats, Indices, as_floats, as_number, offsets
 from valuefn.core.errors import ModelError
 from valuefn.core.jit import kernel
+from valuefn.core.labels import Labels
 from valuefn.core.protocols import Policy
 from valuefn.core.rounding import UNIT
 from valuefn.mdp.build.names import SUM_TOLERANCE, Names, call_on_state
@@ -23,6 +24,17 @@ from valuefn.mdp.storage import NONE, TERMINAL_ROW, Stage
 
 PolicyLike: TypeAlias = Policy | ArrayLike | Mapping[Any, Any] | Callable[..., Any]
 _UNSAID = -1
+
+
+class Tabulated:
+    """A result that holds no model, but has an index into ``actions`` for each of ``states``.
+
+    An index of -1 marks a terminal state.
+    """
+
+    states: Labels
+    actions: Labels
+    policy: Actions
 
 
 class Plan(NamedTuple):

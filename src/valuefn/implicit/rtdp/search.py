@@ -144,7 +144,9 @@ class Search:
             return None
         values, visited = answer.values[:-1], graph.states[inside, STATUS] == VISITED
         ceilings = np.where(np.isinf(values), values, values + answer.error)
-        graph.adopt_solution(inside[visited], pairs[answer.actions[:-1][visited]], ceilings[visited])
+        graph.adopt_solution(
+            inside[visited], pairs[answer.actions[:-1][visited]], ceilings[visited]
+        )
         known, tips, _ = graph.walk(backs_up=False)
         if (values == math.inf).any():
             self._proved(inside, np.where(values == math.inf, values, -math.inf), 0.0)
