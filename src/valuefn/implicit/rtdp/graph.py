@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from valuefn.core.arrays import Actions, Ints, at_least, offsets, ranges
+from valuefn.core.arrays import Actions, Floats, Ints, at_least, offsets, ranges
 from valuefn.core.errors import ModelError
 from valuefn.core.run import interruptibly
 from valuefn.implicit.rtdp import loops
