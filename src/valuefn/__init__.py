@@ -31,6 +31,8 @@ if TYPE_CHECKING:
     from valuefn.nonlinear.mpc import MPC
     from valuefn.nonlinear.problem import ControlProblem
     from valuefn.nonlinear.solution import ControlSolution, Trajectory
+    from valuefn.pomdp.model import POMDP
+    from valuefn.pomdp.solution import POMDPSolution
     from valuefn.verbs import evaluate, simulate, solve
 
 __version__ = "0.1.0"
@@ -79,6 +81,8 @@ _HOMES = {
     "ImplicitMDP": "implicit.model",
     "ImplicitSolution": "implicit.solution",
     "RTDPSolution": "implicit.solution",
+    "POMDP": "pomdp.model",
+    "POMDPSolution": "pomdp.solution",
 }
 
 __all__ = [
@@ -86,6 +90,7 @@ __all__ = [
     "LQR",
     "MDP",
     "MPC",
+    "POMDP",
     "ControlProblem",
     "ControlSolution",
     "Controller",
@@ -102,6 +107,7 @@ __all__ = [
     "MDPSolution",
     "ModelError",
     "NoiseFit",
+    "POMDPSolution",
     "Policy",
     "Progress",
     "RTDPSolution",
