@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import click
 
 import valuefn as vf
 from valuefn.cli import output
-from valuefn.cli.failures import NotConverged
-from valuefn.cli.inputs import FILE, Source, model_options, together
+from valuefn.cli.failures import BadInput, NotConverged
+from valuefn.cli.inputs import FILE, Source, is_pomdp, model_options, together
 from valuefn.formats import load_policy, registry
+from valuefn.formats.disk import suffix
 
 _METHODS = (
     "auto",
@@ -20,8 +22,12 @@ _METHODS = (
     "policy_iteration",
     "modified_policy_iteration",
     "linear_program",
+    "point_based",
+    "exact",
+    "qmdp",
+    "fib",
 )
-_POLICY_HELP = "A table of state and action, or a saved solution."
+_POLICY_HELP = "A table of state and action, or a saved solution; for a POMDP also .alpha or .pg."
 
 _common_options = together(
     click.option("--threads", type=int, help="Default: all cores."),
@@ -30,13 +36,19 @@ _common_options = together(
 _solver_options = together(
     click.option("--method", type=click.Choice(_METHODS), default="auto", show_default=True),
     click.option("--tol", type=float, help="The largest error allowed in any value."),
-    click.option("--time-limit", type=float, metavar="SECONDS", help="Stop with the best so far."),
+    click.option(
+        "--time-limit",
+        type=float,
+        metavar="SECONDS",
+        help="Stop with the best so far. For a POMDP, 30 by default.",
+    ),
     click.option(
         "--output",
         "-o",
         "destination",
         type=FILE,
-        help="Write the policy and its values: .csv, .tsv, .xlsx, .parquet, .json or .npz.",
+        help="Write the policy and its values: .csv, .tsv, .xlsx, .parquet, .json or .npz; for a "
+        "POMDP, .alpha, .pg, .policy, .json or .npz.",
     ),
     click.option("--all", "show_all", is_flag=True, help="Print every row of a long policy."),
     _common_options,
@@ -45,8 +57,10 @@ _solver_options = together(
 
 @click.command()
 @model_options
+@click.option("--max-memory", type=float, metavar="MB", help="For a POMDP. Default: 2 GiB.")
 @_solver_options
 def solve(
+    max_memory: float | None,
     method: Any,
     tol: float | None,
     time_limit: float | None,
@@ -59,12 +73,20 @@ def solve(
     """Find the best policy for MODEL, and prove how good it is.
 
     MODEL is a table (CSV, TSV, Excel or Parquet) with the columns state, action, next_state,
-    probability, and reward or cost; or a .npz or .drn file.
+    probability, and reward or cost; or a .npz, .drn, .pomdp, .mdp or .pomdpx file.
     """
     source = Source(**given)
-    source.prepare_output(destination, vf.MDPSolution)
+    source.prepare_output(destination, vf.MDPSolution if source.is_table else None)
     model = source.read_model()
-    solution, failure = _attempt(vf.solve, (model, method), tol, time_limit, threads)
+    source.prepare_output(destination, vf.POMDPSolution if is_pomdp(model) else vf.MDPSolution)
+    solver: Callable[..., Any] = vf.solve
+    if max_memory is not None:
+        if not is_pomdp(model):
+            raise BadInput("--max-memory applies only to a POMDP.")
+        solver = partial(solver, max_memory=max_memory * 1e6)
+    if is_pomdp(model) and destination is not None:
+        _require_form(destination, model, method)
+    solution, failure = _attempt(solver, (model, method), tol, time_limit, threads)
     click.echo(
         output.solution_json(solution) if as_json else output.solution_text(solution, show_all)
     )
@@ -88,10 +110,16 @@ def evaluate(
 ) -> None:
     """Score a policy on MODEL against the best one."""
     source = Source(**given)
-    source.prepare_output(destination, vf.MDPEvaluation, policy)
+    source.prepare_output(destination, vf.MDPEvaluation if source.is_table else None, policy)
     model = source.read_model()
+    kind: type = vf.POMDPEvaluation if is_pomdp(model) else vf.MDPEvaluation
+    source.prepare_output(destination, kind)
     rule = load_policy(policy, model)
-    scored, failure = _attempt(vf.evaluate, (model, rule, method), tol, time_limit, threads)
+    if is_pomdp(model):  # neither search need end by itself, so they share the time
+        share = None if time_limit is None else time_limit / 2
+        scored, failure = _attempt(vf.evaluate, (model, rule), tol, share, threads)
+    else:
+        scored, failure = _attempt(vf.evaluate, (model, rule, method), tol, time_limit, threads)
     time_left = None if time_limit is None else max(time_limit - scored.seconds, 0.0)
     best, later_failure = _attempt(vf.solve, (model, method), tol, time_left, threads)
     click.echo(
@@ -103,6 +131,7 @@ def evaluate(
 @click.command()
 @model_options
 @click.option("--policy", type=FILE, help=f"{_POLICY_HELP} Default: the best policy.")
+@click.option("--time-limit", type=float, metavar="SECONDS", help="For finding the best policy.")
 @click.option("--episodes", type=int, default=1000, show_default=True)
 @click.option("--steps", type=int, help="Where to cut an episode.")
 @click.option("--seed", type=click.IntRange(min=0), default=0, show_default=True)
@@ -116,6 +145,7 @@ def evaluate(
 @_common_options
 def simulate(
     policy: str | None,
+    time_limit: float | None,
     episodes: int,
     steps: int | None,
     seed: int,
@@ -129,7 +159,7 @@ def simulate(
     source.prepare_output(destination, vf.Simulation, policy)
     model = source.read_model()
     if policy is None:
-        rule: Any = vf.solve(model, threads=threads, progress=progress)
+        rule: Any = vf.solve(model, time_limit=time_limit, threads=threads, progress=progress)
     else:
         rule = load_policy(policy, model)
     data = vf.simulate(
@@ -177,8 +207,22 @@ def _attempt(
         if error.solution is None:
             raise
         return error.solution, str(error)
+    if is_pomdp(arguments[0]):
+        # Its answer is the interval, so a wide one is a failure only against a stated --tol.
+        short = "The bounds are further apart than --tol. They still hold."
+        return found, None if found.converged or tol is None else short
     late = "Time ran out first. The bounds that are shown still hold."
     return found, None if found.converged else late
+
+
+def _require_form(destination: str, model: vf.POMDP, method: str) -> None:
+    """Refuse, before the work is done, a file that this solution will have no content for."""
+    ending, has_steps = suffix(destination), model.horizon is not None
+    if (ending == ".pg" and (has_steps or method in ("qmdp", "fib"))) or (
+        ending == ".policy" and has_steps
+    ):
+        cause = "a horizon" if has_steps else f"--method {method}"
+        raise BadInput(f"Cannot write {destination} for {cause}. Use .alpha, .json or .npz.")
 
 
 def _finish(result: object, destination: str | None, failure: str | None) -> None:

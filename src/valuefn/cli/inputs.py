@@ -19,6 +19,10 @@ _Command = TypeVar("_Command", bound=Callable[..., Any])
 FILE = click.Path(dir_okay=False)
 
 
+def is_pomdp(item: object) -> bool:
+    return type(item).__name__ == "POMDP"  # asking for the class would import its family
+
+
 def together(*options: Callable[[Any], Any]) -> Callable[[_Command], _Command]:
     """Make one decorator of several, which keep their order in the help."""
 
@@ -66,14 +70,18 @@ class Source:
     @property
     def lacks_criterion(self) -> bool:
         given = self.discount is not None or self.horizon is not None or self.average
-        return not given and registry.is_table(self.path)
+        return not given and self.is_table
+
+    @property
+    def is_table(self) -> bool:
+        return registry.is_table(self.path)
 
     def read(self, *, any_criterion: bool = False) -> Any:
         """Return the file's model or solution."""
         if self.minimize and self.maximize:
             raise BadInput("Give --minimize or --maximize, not both.")
         # A table's labels are text. Those of other models are found by their text afterwards.
-        is_table = registry.is_table(self.path)
+        is_table = self.is_table
         options = Options(
             *(self.discount, self.horizon, self.average),
             start=self.start if is_table else None,
@@ -95,32 +103,35 @@ class Source:
             return item
         return self._with_named_states(self._finite_model(item))
 
-    def read_model(self) -> vf.MDP:
+    def read_model(self) -> Any:
         return self._finite_model(self.read())
 
-    def prepare_output(self, output: str | None, kind: type, *inputs: str | None) -> None:
+    def prepare_output(self, output: str | None, kind: type | None, *inputs: str | None) -> None:
         """Refuse an output that cannot be written or must not be, before any work is done."""
         if output is None:
             return
         for given in filter(None, (self.path, self.rewards, *inputs)):
             if os.path.exists(given) and os.path.exists(output) and os.path.samefile(given, output):
                 raise BadInput(f"Writing {output} would overwrite the input {given}. Name another.")
-        registry.find_writer(kind, output)
+        if kind is not None:
+            registry.find_writer(kind, output)
         require_writable(output)
 
-    def _finite_model(self, item: Any) -> vf.MDP:
+    def _finite_model(self, item: Any) -> Any:
         model = getattr(item, "model", item)
-        if not isinstance(model, vf.MDP):
-            raise BadInput(f"{self.path} holds a {type(item).__name__}, not a finite MDP.")
+        if not (isinstance(model, vf.MDP) or is_pomdp(model)):
+            raise BadInput(f"{self.path} holds a {type(item).__name__}, not a finite MDP or POMDP.")
         return model
 
-    def _with_named_states(self, model: vf.MDP) -> vf.MDP:
+    def _with_named_states(self, model: Any) -> Any:
         from valuefn.formats.tables.spelling import EMPTY, locate, spelt
 
         def find(text: str) -> int:
             index = int(locate([spelt(text)], model.states)[0])
             return model.states.index(text) if index == EMPTY else index
 
+        if self.terminal and is_pomdp(model):
+            raise BadInput(f"{self.path} holds a POMDP, to which --terminal does not apply.")
         if self.terminal:
             ended = model.terminal
             ended[list(map(find, self.terminal))] = True

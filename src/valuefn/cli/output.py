@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from functools import partial
 from itertools import chain
-from typing import Any
+from typing import Any, cast
 
 import valuefn as vf
+from valuefn.cli import beliefs
+from valuefn.cli.inputs import is_pomdp
 from valuefn.core.digits import format_bound, format_within
 
 _MOST_ROWS = 40
@@ -19,6 +21,8 @@ def solution_json(solution: vf.MDPSolution) -> str:
 
 
 def solution_text(solution: vf.MDPSolution, show_all: bool) -> str:
+    if is_pomdp(solution.model):
+        return beliefs.solution_text(cast(Any, solution), show_all)
     error = solution.error_bound
     noun = "the average" if solution.model.average else f"every {_noun(solution.model)}"
     status = "Converged" if solution.converged else "NOT converged"
@@ -39,6 +43,8 @@ def score_json(scored: vf.MDPSolution, best: vf.MDPSolution) -> str:
 
 
 def score_text(scored: vf.MDPSolution, best: vf.MDPSolution, show_all: bool) -> str:
+    if is_pomdp(scored.model):
+        return beliefs.score_text(cast(Any, scored), cast(Any, best))
     error = scored.error_bound + best.error_bound
     lines = [
         *_policy_lines(scored, show_all),
@@ -67,8 +73,10 @@ def simulation_text(data: vf.Simulation, model: vf.MDP) -> str:
 
 def describe(item: Any, *, with_criterion: bool) -> str:
     lines = [repr(item) if with_criterion else repr(item).removesuffix(", horizon 1")]
-    if isinstance(item, vf.MDP):
+    if isinstance(item, vf.MDP) or is_pomdp(item):
         lines += [f"  states:  {item.states}", f"  actions: {item.actions}"]
+    if is_pomdp(item):
+        lines.append(f"  observations: {item.observations}")
     return "\n".join([*lines, "No faults found."])
 
 
@@ -80,19 +88,29 @@ def _policy_lines(solution: vf.MDPSolution, show_all: bool) -> list[str]:
     shown = n_rows if show_all or n_rows <= _MOST_ROWS else _MOST_ROWS // 2
     columns = dict(policy_columns(solution, shown))
     values = map(partial(format_within, error=solution.error_bound), columns.pop("value"))
-    cells = chain.from_iterable(rendered_rows(columns, _cell, "{:.10g}".format, "-"))
+    cells = chain.from_iterable(rendered_rows(columns, cell, "{:.10g}".format, "-"))
     rows = [(*columns, "bias" if solution.model.average else _noun(solution.model))]
     rows += ((*labels, value) for labels, value in zip(cells, values, strict=True))
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = [
-        "  ".join([*map(str.ljust, labels, widths), value.rjust(widths[-1])])
-        for *labels, value in rows
-    ]
+    lines = aligned(rows, n_labels=len(columns))
     if shown < n_rows:
         lines.append(
             f"... and {n_rows - shown:,} more (--all prints them, and --output saves them)"
         )
     return [repr(solution.model), "", *lines, ""]
+
+
+def aligned(rows: list[tuple[str, ...]], n_labels: int) -> list[str]:
+    """Set rows in columns: labels to the left, and the numbers after them to the right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return [
+        "  ".join(
+            [
+                *map(str.ljust, row[:n_labels], widths),
+                *map(str.rjust, row[n_labels:], widths[n_labels:]),
+            ]
+        )
+        for row in rows
+    ]
 
 
 def _loss(scored: vf.MDPSolution, best: vf.MDPSolution) -> float:
@@ -111,7 +129,7 @@ def _headline(model: vf.MDP) -> str:
     return f"Expected {_noun(model)} from the start"
 
 
-def _cell(label: Any) -> str:
+def cell(label: Any) -> str:
     """Show a label with any control characters escaped, so that it cannot steer the terminal."""
     from valuefn.core.labels import label_text
 

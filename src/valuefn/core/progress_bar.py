@@ -5,6 +5,9 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING
 
+from valuefn.core.digits import format_bound
+from valuefn.core.intervals import format_interval
+
 if TYPE_CHECKING:
     import rich.progress
 
@@ -28,7 +31,10 @@ class ProgressBar:
         if self._display is None:
             self._display = _open_display()
         text = f"iteration {progress.iterations:,}"
-        if math.isfinite(progress.error_bound):
+        if math.isfinite(progress.upper - progress.lower):
+            text = f"{format_interval(progress.lower, progress.upper)}, gap "
+            text += format_bound(progress.error_bound)
+        elif math.isfinite(progress.error_bound):
             text += f", error at most {progress.error_bound:.1e}"
         task = self._display.task_ids[0]
         self._display.update(task, completed=progress.fraction, description=text)

@@ -26,12 +26,15 @@ class Progress:
         seconds: Time since the call began.
         error_bound: The proved error so far; infinite while there is none.
         fraction: An estimate of the share of the work that is done, from 0 to 1.
+        lower: With ``upper``, the bounds on the value so far, where the solver closes in on it.
     """
 
     iterations: int
     seconds: float
     error_bound: float
     fraction: float
+    lower: float = -math.inf
+    upper: float = math.inf
 
 
 ProgressOption = bool | Callable[[Progress], object]
@@ -53,6 +56,7 @@ class Run:
         self.time_limit = (
             math.inf if time_limit is None else _not_negative(time_limit, "time_limit")
         )
+        self._has_time_limit = time_limit is not None
         self.max_iter = math.inf if max_iter is None else as_count(max_iter, name="max_iter")
         self.threads = thread_count(threads)
         self.iterations = 0
@@ -82,9 +86,17 @@ class Run:
     def at_limit(self) -> bool:
         return self.iterations >= self.max_iter or self.out_of_time()
 
-    def report(self, error_bound: float, fraction: float) -> None:
+    def limit_by_default(self, seconds: float) -> None:
+        """Set the time limit, unless the caller has chosen one."""
+        if not self._has_time_limit:
+            self.time_limit = seconds
+
+    def report(
+        self, error_bound: float, fraction: float, lower: float = -math.inf, upper: float = math.inf
+    ) -> None:
         if self._callback is not None:
-            self._callback(Progress(self.iterations, self.seconds, error_bound, fraction))
+            state = self.iterations, self.seconds, error_bound, fraction, lower, upper
+            self._callback(Progress(*state))
 
     def side_job(self, max_iter: int | None = None) -> Run:
         """Return a run with its own count and no progress, which ends when this one must."""

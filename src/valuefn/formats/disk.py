@@ -14,7 +14,9 @@ Path: TypeAlias = str | os.PathLike[str]
 
 
 def suffix(path: Path) -> str:
-    return os.path.splitext(path)[1].lower()
+    """The ending that tells the format, such as ``.csv`` or ``.pomdp.gz``."""
+    stem, ending = os.path.splitext(os.fspath(path).lower())
+    return os.path.splitext(stem)[1] + ending if ending == ".gz" else ending
 
 
 @contextlib.contextmanager

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, overload
 
 from valuefn.core.errors import ModelError
 from valuefn.formats import registry
@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from valuefn.mdp.build.names import Start, StateValues, Terminal
     from valuefn.mdp.model import MDP, Table
     from valuefn.mdp.policies import PolicyLike
+    from valuefn.pomdp.model import POMDP
+    from valuefn.pomdp.policies import POMDPPolicy
 
 
 def load(
@@ -34,10 +36,11 @@ def load(
     """Read a model or a solution. The ending of the name tells the format.
 
     Args:
-        path: A ``.npz`` file from `save`, a ``.drn`` file, or else a table: text, a workbook
-            or ``.parquet``.
+        path: A ``.npz`` file from `save`, a ``.drn`` file; a ``.pomdp``, ``.mdp`` or
+            ``.pomdpx`` file, perhaps with ``.gz``; or else a table: text, a workbook or ``.parquet``.
         discount: With ``horizon`` and ``average``, the criterion. A table needs one. For a
-            saved model, it takes the place of the one in the file.
+            saved model, it takes the place of the one in the file. A POMDP, or a ``.mdp`` file,
+            keeps its discount when it is given only a horizon.
         rewards: For a table, a second one of rewards or costs.
         sheet: For a workbook, the sheet with the model, if several have one.
         reward: For DRN, the name of a reward model.
@@ -63,7 +66,8 @@ def save(item: object, path: Path) -> None:
         item: What to write.
         path: ``.npz`` keeps everything, exactly. ``.csv``, ``.tsv``, ``.xlsx`` and ``.parquet``
             hold a finite model without its criterion, or a solution's policy and values.
-            ``.json`` holds those with their bounds.
+            ``.json`` holds those with their bounds. ``.pomdp`` and ``.mdp`` hold a model, and
+            ``.alpha``, ``.pg`` and ``.policy`` a POMDP's policy.
 
     Raises:
         ModelError: The format cannot hold the item, or the file cannot be written.
@@ -71,19 +75,30 @@ def save(item: object, path: Path) -> None:
     registry.write(item, path)
 
 
-def load_policy(source: Table, model: MDP) -> PolicyLike:
+@overload
+def load_policy(source: Table, model: MDP) -> PolicyLike: ...
+@overload
+def load_policy(source: Path, model: POMDP) -> POMDPPolicy: ...
+def load_policy(source: Table, model: Any) -> Any:
     """Read a policy for ``model``, to give to `evaluate` or `simulate`.
 
     Args:
         source: A table of ``state`` and ``action``, perhaps with ``step`` or ``probability``;
-            or a solution in any format of `save`.
+            or a solution in any format of `save`. For a POMDP: ``.npz``, ``.alpha``, ``.pg`` or
+            ``.policy``.
     """
     ending = suffix(source) if isinstance(source, str | os.PathLike) else None
     if ending == ".npz":
         solution: PolicyLike = load(str(source))
         if not hasattr(solution, "act"):
             raise ModelError(f"{source} holds a model, not a policy.")
+        if hasattr(solution, "alpha_actions") != hasattr(model, "observations"):
+            raise ModelError(f"{source} holds the solution of another kind of model.")
         return solution
+    if hasattr(model, "observations"):
+        from valuefn.formats.pomdp.policy_reading import read_policy
+
+        return read_policy(str(source), model)
     from valuefn.formats.policy_table import read_policy_json, read_policy_table
 
     if ending == ".json":

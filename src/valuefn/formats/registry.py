@@ -34,7 +34,11 @@ _TABLE = Reader("table.read_model", (*_MODEL, "rewards", "sheet"), "a table")
 _READERS = {
     ".npz": Reader("saved.kinds.read", _MODEL, "a saved file"),
     ".drn": Reader("drn_options.read", (*_MODEL, "reward", "target", "minimize"), "a DRN file"),
+    ".pomdp": Reader("pomdp.text.read", _MODEL, "a .pomdp file"),
+    ".mdp": Reader("pomdp.text.read", _MODEL, "a .mdp file"),
+    ".pomdpx": Reader("pomdp.factored.read", ("discount", "horizon", "start"), "a .pomdpx file"),
 }
+_READERS |= {f"{ending}.gz": _READERS[ending] for ending in (".pomdp", ".mdp", ".pomdpx")}
 _WRITERS = (
     Writer("saved.kinds.write", "object", (".npz",)),
     Writer("table_export.write_model", "MDP", _TABLES),
@@ -42,6 +46,12 @@ _WRITERS = (
     Writer("results.write_policy_json", "MDPSolution", (".json",)),
     Writer("results.write_returns", "Simulation", _TABLES),
     Writer("results.write_returns_json", "Simulation", (".json",)),
+    Writer("pomdp.writing.write_model", "POMDP", (".pomdp", ".pomdp.gz")),
+    Writer("pomdp.writing.write_model", "MDP", (".mdp", ".mdp.gz", ".pomdp", ".pomdp.gz")),
+    Writer("pomdp.policies.write_alpha", "POMDPSolution", (".alpha",)),
+    Writer("pomdp.policies.write_graph", "POMDPSolution", (".pg",)),
+    Writer("pomdp.policies.write_policy", "POMDPSolution", (".policy",)),
+    Writer("pomdp.policies.write_json", "POMDPEvaluation", (".json",)),
 )
 
 

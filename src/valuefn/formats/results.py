@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,6 +14,9 @@ from valuefn.formats.tables.spelling import EMPTY, Coded, require_legible
 from valuefn.formats.tables.writing import Columns, rendered_rows, write_table
 from valuefn.mdp.evaluation import MDPEvaluation
 from valuefn.mdp.solution import MDPSolution
+
+if TYPE_CHECKING:
+    from valuefn.pomdp.solution import POMDPEvaluation
 
 _RUN = "converged", "method", "iterations", "seconds"
 
@@ -49,10 +52,11 @@ def policy_columns(solution: MDPSolution, most: int | None = None) -> Columns:
     return {name: column for name, column in columns.items() if column is not None}
 
 
-def summary(solution: MDPSolution) -> dict[str, Any]:
+def summary(solution: MDPSolution | POMDPEvaluation) -> dict[str, Any]:
     # For a given policy, the loss would take a solve that nobody asked for.
-    loss = () if isinstance(solution, MDPEvaluation) else ("policy_loss_bound",)
-    names = "value", "lower", "upper", "error_bound", *loss, *_RUN
+    extras = () if isinstance(solution, MDPEvaluation) else ("policy_loss_bound", "n_vectors")
+    own = (name for name in extras if hasattr(solution, name))
+    names = "value", "lower", "upper", "error_bound", *own, *_RUN
     return {name: getattr(solution, name) for name in names}
 
 

@@ -16,6 +16,7 @@ from valuefn.formats.saved.record import Damaged, Record
 _FAMILIES = {
     "linear": "valuefn.formats.saved.linear",
     "mdp": "valuefn.formats.saved.mdp",
+    "pomdp": "valuefn.formats.saved.pomdp",
 }
 
 
@@ -76,7 +77,8 @@ def read(path: str, options: Options) -> Any:
         )
     for name in changes.keys() - inspect.signature(item.replace).parameters:
         raise ModelError(f"{path} holds a {type(item).__name__}, to which {name} does not apply.")
-    if options.has_criterion and len(getattr(item, "stages", ())) <= 1:
+    keeps_discount = hasattr(item, "observations")  # as when a POMDP is read from its own formats
+    if options.has_criterion and len(getattr(item, "stages", ())) <= 1 and not keeps_discount:
         # A criterion is given whole, as for a table: a new horizon does not keep the old discount.
         changes |= {name: getattr(options, name) for name in CRITERION if hasattr(item, name)}
     return item.replace(**changes)

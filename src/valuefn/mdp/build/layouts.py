@@ -53,16 +53,10 @@ class _Sparse:
         self._matrix, self._name = matrix.tocsr(), name
         self.shape = matrix.shape[1], matrix.shape[0] // matrix.shape[1]
         self.n_entries = self._matrix.indices.size
-        bounds = self._matrix.indptr
-        if bounds[0] != 0 or bounds[-1] > self.n_entries or (bounds[1:] < bounds[:-1]).any():
-            raise ModelError(f"The sparse matrix of {name} is corrupt: its indptr is out of order.")
+        _require_ordered(self._matrix, name)
 
     def outcomes(self, low: int, high: int) -> Outcomes:
-        bounds = self._matrix.indptr[low * self.shape[1] : high * self.shape[1] + 1]
-        entries = slice(bounds[0], bounds[-1])
-        bounds = (bounds - bounds[0]).astype(np.uint32)
-        numbers = as_floats(self._matrix.data[entries], name=self._name)
-        return Outcomes(bounds[:-1], bounds[1:], _unsigned(self._matrix.indices[entries]), numbers)
+        return _rows(self._matrix, low * self.shape[1], high * self.shape[1], self._name)
 
     def at(self, states: Ints, actions: Ints, targets: Ints) -> Floats:
         if not targets.size:
@@ -162,6 +156,26 @@ def _read_list(matrices: Sequence[Any], name: str) -> Layout:
 
         matrices = [matrix if is_sparse(matrix) else csr_array(matrix) for matrix in matrices]
     return _PerAction([read_layout(matrix, None, name=name) for matrix in matrices])
+
+
+def sparse_outcomes(matrix: Any, name: str) -> Outcomes:
+    """Return all the rows of a CSR matrix of any shape."""
+    _require_ordered(matrix, name)
+    return _rows(matrix, 0, matrix.shape[0], name)
+
+
+def _require_ordered(matrix: Any, name: str) -> None:
+    bounds = matrix.indptr
+    if bounds[0] != 0 or bounds[-1] > matrix.indices.size or (bounds[1:] < bounds[:-1]).any():
+        raise ModelError(f"The sparse matrix of {name} is corrupt: its indptr is out of order.")
+
+
+def _rows(matrix: Any, low: int, high: int, name: str) -> Outcomes:
+    bounds = matrix.indptr[low : high + 1]
+    entries = slice(bounds[0], bounds[-1])
+    bounds = (bounds - bounds[0]).astype(np.uint32)
+    numbers = as_floats(matrix.data[entries], name=name)
+    return Outcomes(bounds[:-1], bounds[1:], _unsigned(matrix.indices[entries]), numbers)
 
 
 def _unsigned(indices: Ints) -> Indices:

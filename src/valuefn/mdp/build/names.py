@@ -69,20 +69,20 @@ def state_values(values: StateValues, states: Labels, *, name: str) -> Floats:
     return array
 
 
-def start_distribution(start: Start, states: Labels) -> Floats | None:
+def start_distribution(start: Start, states: Labels, name: str = "start") -> Floats | None:
     """Return the chance of starting in each state, or None for a uniform start."""
     if start is None:
         return None
     if isinstance(start, np.ndarray) and start.ndim == 0:
         start = start.item()
     distribution: Any = {start: 1.0} if isinstance(start, Hashable) else start
-    chances = state_values(distribution, states, name="start")
+    chances = state_values(distribution, states, name=name)
     if chances.min() < 0:
         state = int(chances.argmin())
-        raise ModelError(f"start gives state {states[state]!r} the probability {chances[state]}.")
+        raise ModelError(f"{name} gives state {states[state]!r} the probability {chances[state]}.")
     total = chances.sum()
     if abs(total - 1) > SUM_TOLERANCE:
-        raise ModelError(f"The probabilities in start sum to {total:.12g}, not 1.")
+        raise ModelError(f"The probabilities in {name} sum to {total:.12g}, not 1.")
     chances /= total
     return chances
 

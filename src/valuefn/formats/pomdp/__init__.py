@@ -1,0 +1,1 @@
+"""The files of the POMDP field: .pomdp, .mdp and .pomdpx models, and their policies."""

@@ -1,0 +1,1 @@
+"""Partially observable MDPs: beliefs, alpha vectors, and exact and point-based solvers."""

@@ -1,0 +1,1 @@
+"""The anytime point-based solver: trials through beliefs, between two proved bounds."""
