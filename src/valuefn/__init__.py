@@ -31,8 +31,10 @@ if TYPE_CHECKING:
     from valuefn.nonlinear.mpc import MPC
     from valuefn.nonlinear.problem import ControlProblem
     from valuefn.nonlinear.solution import ControlSolution, Trajectory
+    from valuefn.pomdp.graph import PolicyGraph
     from valuefn.pomdp.model import POMDP
-    from valuefn.pomdp.solution import POMDPSolution
+    from valuefn.pomdp.simulation import POMDPSimulation
+    from valuefn.pomdp.solution import BeliefController, POMDPEvaluation, POMDPSolution
     from valuefn.verbs import evaluate, simulate, solve
 
 __version__ = "0.1.0"
@@ -83,6 +85,10 @@ _HOMES = {
     "RTDPSolution": "implicit.solution",
     "POMDP": "pomdp.model",
     "POMDPSolution": "pomdp.solution",
+    "POMDPEvaluation": "pomdp.solution",
+    "BeliefController": "pomdp.solution",
+    "PolicyGraph": "pomdp.graph",
+    "POMDPSimulation": "pomdp.simulation",
 }
 
 __all__ = [
@@ -91,6 +97,7 @@ __all__ = [
     "MDP",
     "MPC",
     "POMDP",
+    "BeliefController",
     "ControlProblem",
     "ControlSolution",
     "Controller",
@@ -107,8 +114,11 @@ __all__ = [
     "MDPSolution",
     "ModelError",
     "NoiseFit",
+    "POMDPEvaluation",
+    "POMDPSimulation",
     "POMDPSolution",
     "Policy",
+    "PolicyGraph",
     "Progress",
     "RTDPSolution",
     "Simulation",

@@ -33,6 +33,11 @@ if TYPE_CHECKING:
     from valuefn.nonlinear.simulation import ControlPolicy
     from valuefn.nonlinear.solution import ControlSolution, Trajectory
     from valuefn.nonlinear.solver.planner import ControlMethod
+    from valuefn.pomdp.family import POMDPMethod
+    from valuefn.pomdp.model import POMDP
+    from valuefn.pomdp.policies import POMDPPolicy
+    from valuefn.pomdp.simulation import POMDPSimulation
+    from valuefn.pomdp.solution import POMDPEvaluation, POMDPSolution
 
 
 # Models are known by name, so that using one family imports no other. Each module named here
@@ -132,6 +137,19 @@ def solve(
     threads: int | None = None,
     progress: ProgressOption = False,
 ) -> LQGSolution: ...
+@overload
+def solve(
+    model: POMDP,
+    method: POMDPMethod = "auto",
+    *,
+    tol: float | None = None,
+    time_limit: float | None = None,
+    max_iter: int | None = None,
+    initial: POMDPSolution | None = None,
+    threads: int | None = None,
+    progress: ProgressOption = False,
+    max_memory: float | None = None,
+) -> POMDPSolution: ...
 def solve(
     model: object,
     method: str = "auto",
@@ -161,6 +179,10 @@ def solve(
 
     For an `LQR` or `LQG`, ``tol``, ``time_limit``, ``max_iter`` and ``initial`` concern the root of
     the Riccati equation, so they apply only without a horizon.
+
+    For a `POMDP` the methods are ``point_based``, ``exact``, ``qmdp`` and ``fib``. ``tol`` is the
+    gap between the bounds, by default 1e-4 of the value. Unless they are given, ``time_limit`` is
+    30 and ``max_memory`` is 2 GiB, in bytes.
 
     Args:
         model: What to solve.
@@ -235,6 +257,17 @@ def evaluate(
     threads: int | None = None,
     progress: ProgressOption = False,
 ) -> LQGSolution: ...
+@overload
+def evaluate(
+    model: POMDP,
+    policy: POMDPPolicy,
+    *,
+    tol: float | None = None,
+    time_limit: float | None = None,
+    max_iter: int | None = None,
+    threads: int | None = None,
+    progress: ProgressOption = False,
+) -> POMDPEvaluation: ...
 def evaluate(
     model: object,
     policy: object,
@@ -254,7 +287,8 @@ def evaluate(
             function from a state's label to an action's label, or to a dict of labels and
             probabilities. With a horizon, arrays may have a leading axis for the step, and a
             function may take the step as ``t``. For an `LQR` or `LQG`: a solution, a gain about
-            the target, or ``(gain, feedforward)``; its cost is exact, and needs no options.
+            the target, or ``(gain, feedforward)``; its cost is exact, and needs no options. For a
+            `POMDP`: a solution, a `PolicyGraph`, a function of the belief, or one action's label.
 
     Examples:
         >>> import valuefn as vf
@@ -289,6 +323,17 @@ def simulate(
     threads: int | None = None,
     progress: ProgressOption = False,
 ) -> Simulation: ...
+@overload
+def simulate(
+    model: POMDP,
+    policy: POMDPPolicy,
+    episodes: int = 1000,
+    *,
+    steps: int | None = None,
+    seed: Seed = 0,
+    threads: int | None = None,
+    progress: ProgressOption = False,
+) -> POMDPSimulation: ...
 @overload
 def simulate(
     model: LQR | LQG,

@@ -10,7 +10,7 @@ from valuefn.core.arrays import read_only
 from valuefn.formats.saved.kinds import Kind, describe, restore
 from valuefn.formats.saved.labels import describe_labels, restore_labels
 from valuefn.formats.saved.record import Record
-from valuefn.formats.saved.stages import _restore_rows
+from valuefn.formats.saved.stages import restore_rows
 from valuefn.mdp.model import MDP
 from valuefn.pomdp.graph import PolicyGraph
 from valuefn.pomdp.model import POMDP
@@ -43,7 +43,7 @@ def _restore_model(record: Record) -> POMDP:
     record.require(plain and in_order, "mdp", "is not that of a POMDP")
     observations = restore_labels(record.record("observations"), "observation")
     record.require(0 < len(observations) < 2**31, "observations", "do not fit")
-    rows = _restore_rows(record.record("sensor"), len(observations))
+    rows = restore_rows(record.record("sensor"), len(observations))
     row = record.indices("sensor_rows", np.uint32, rows.starts.size - 1, *shape)
     record.require(row.all(), "sensor_rows", "has an empty row")
     known = record.array("known", np.int64, mdp.n_states) if record.has("known") else None

@@ -39,7 +39,7 @@ def restore_stage(record: Record, names: Names) -> Stage:
     require(fits, "pair_starts", "does not give every state an action")
     seen = np.full(min(n_actions, int(actions.max()) + 1), NONE, np.uint32)
     require(_are_distinct(first, actions, seen), "pair_actions", "repeats an action")
-    rows = _restore_rows(record, counts.size)
+    rows = restore_rows(record, counts.size)
     row = record.indices("pair_rows", np.uint32, rows.starts.size - 1, actions.size)
     pairs = Pairs(rows, first, actions, row)
     rewards = names.signed(record.floats("pair_payoffs", actions.size))
@@ -59,7 +59,7 @@ def restore_stage(record: Record, names: Names) -> Stage:
     return Stage(pairs, rewards, spread)
 
 
-def _restore_rows(record: Record, n_states: int) -> Rows:
+def restore_rows(record: Record, n_states: int) -> Rows:
     targets = record.indices("next_states", np.uint32, n_states, None)
     starts = record.offsets("row_starts", targets.size)
     chances = record.array("probabilities", np.float64, targets.size)
