@@ -48,6 +48,11 @@ class Bounds:
             wanted = (relative or self.relative) * max(size, 0.01 * self._typical_reward)
         return max(wanted, 4 * self.slack)
 
+    def fine(self, size: float) -> float:
+        """An error that is small beside both the tolerance and a value of this size."""
+        own = DEFAULT_GAP * max(abs(size), 0.01 * self._typical_reward)
+        return max(min(self.tolerance(size), own), 4 * self.slack)
+
     @cached_property
     def _typical_reward(self) -> float:
         rewards = self.model._dynamics.rewards.ravel()

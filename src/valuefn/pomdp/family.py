@@ -23,8 +23,9 @@ from valuefn.pomdp.vectors import Vectors
 __all__ = ["evaluate", "simulate", "solve"]
 
 POMDPMethod: TypeAlias = Literal["auto", "point_based", "exact", "qmdp", "fib"]
+MOST_STEPS = 100_000
 #: How many bytes of beliefs a quick method follows to prove what its policy achieves.
-_QUICK_PROOF = 2**25
+_QUICK_PROOF = 2**23
 
 
 def solve(
@@ -45,6 +46,8 @@ def solve(
             raise TypeError("initial= applies only to point_based and exact, without a horizon.")
         if not isinstance(initial, POMDPSolution) or initial.model.n_states != model.n_states:
             raise ModelError("initial must be a solution of a POMDP with as many states.")
+    if (model.horizon or 0) > MOST_STEPS:
+        raise ModelError(f"A POMDP's horizon is limited to {MOST_STEPS:,} steps. Use a discount.")
     run.limit_by_default(DEFAULT_SECONDS)
     model._duration()
     if method in ("qmdp", "fib"):

@@ -93,14 +93,18 @@ class Planner:
 
 
 def graph_values(
-    model: POMDP, graph: PolicyGraph, enough: Callable[[Floats, float], bool]
+    model: POMDP,
+    graph: PolicyGraph,
+    enough: Callable[[Floats, float], bool],
+    guess: Floats | None = None,
 ) -> tuple[Floats, float]:
     """Return lower bounds ``(N, S)`` on a graph's values, and how far off they can be.
 
-    Sweeps go on until those two are ``enough``. Rounding is left to the caller.
+    Sweeps go on until those two are ``enough``. Rounding is left to the caller. A ``guess`` applies
+    only without a horizon.
     """
     planner, successors = Planner(model), graph.complete()
-    values, step = np.zeros((len(graph), model.n_states)), 0
+    values, step = np.zeros((len(graph), model.n_states)) if guess is None else guess, 0
     while step != model.horizon:
         old, values = values, planner.back_up(graph.actions, successors, values)
         step += 1

@@ -15,7 +15,8 @@ from valuefn.core.arrays import Floats, Ints
 from valuefn.core.errors import ModelError
 from valuefn.core.jit import kernel, larger
 from valuefn.core.rounding import UNIT
-from valuefn.core.threads import split
+from valuefn.core.threads import run_blocks, split
+from valuefn.mdp.storage import NONE
 from valuefn.pomdp.bounds import DEFAULT_MEMORY, Bounds
 from valuefn.pomdp.dynamics import Dynamics
 from valuefn.pomdp.model import POMDP
@@ -24,6 +25,8 @@ from valuefn.pomdp.model import POMDP
 #: for the present state and the next observation (Hauskrecht, 2000).
 BLIND, QMDP, INFORMED = range(3)
 FIRST_BOUNDS_WORK = 2e9
+_LEAST_BLOCK = 400_000
+_CALL_WORK = 10_000
 
 
 def rounding(model: POMDP, n_terms: int) -> float:
@@ -38,18 +41,14 @@ def rounding(model: POMDP, n_terms: int) -> float:
 class Sweeper:
     """Backs up ``(S, A)`` tables under one of the three assumptions."""
 
-    def __init__(self, dynamics: Dynamics, kind: int) -> None:
-        self._dynamics, self._kind = dynamics, kind
+    def __init__(self, dynamics: Dynamics, kind: int, threads: int) -> None:
+        self._dynamics, self._kind, self._threads = dynamics, kind, threads
         n_states, n_actions = dynamics.row.shape
-        length = dynamics.targets.size / (dynamics.starts.size - 1)
-        width = n_actions * dynamics.signals.size / (dynamics.sensor_starts.size - 1)
-        self.work = int(dynamics.row.size * (2 + length * (width if kind == INFORMED else 1)))
-        self._blocks = split(n_states, self.work, 1)
-        self._scratch = (
-            np.zeros((dynamics.n_signals, n_actions)),
-            np.zeros(2 * dynamics.n_signals, np.int64),
-            np.empty(n_actions, np.int64),
-        )
+        n_rows = dynamics.starts.size - 2
+        branching = (dynamics.targets.size - n_rows) / n_rows  # a sure step needs no sums
+        width = n_actions * dynamics.signals.size / (dynamics.sensor_starts.size - 2)
+        self.work = int(dynamics.row.size * (3 + branching * (width if kind == INFORMED else 1)))
+        self._blocks = split(n_states, self.work, threads, least=_LEAST_BLOCK)
 
     def sweep(
         self, old: Floats, best: Floats, stop: Callable[[], bool]
@@ -58,16 +57,31 @@ class Sweeper:
 
         ``best`` is the best of ``old`` by state. Returns None if told to ``stop`` part of the way.
         """
-        new, new_best, change = np.empty_like(old), np.empty_like(best), np.empty((2, old.shape[1]))
-        change[0], change[1] = math.inf, -math.inf
-        for low, high in self._blocks:
+        new, new_best = np.empty_like(old), np.empty_like(best)
+        dynamics, n_actions = self._dynamics, old.shape[1]
+
+        def block(low: int, high: int) -> Floats | None:
             if stop():
                 return None
-            _sweep(
-                low, high, self._dynamics, self._kind, old, best, new, new_best, change,
-                *self._scratch,
-            )  # fmt: skip
-        return new, new_best, change
+            change, sums = np.empty((2, n_actions)), np.zeros((dynamics.n_signals, n_actions))
+            marks = np.zeros(2 * dynamics.n_signals + n_actions, np.int64)
+            _sweep(low, high, dynamics, self._kind, old, best, new, new_best, change, sums, marks)
+            return change
+
+        changes = [c for c in run_blocks(block, self._blocks, self._threads) if c is not None]
+        if len(changes) < len(self._blocks):
+            return None
+        for other in changes[1:]:
+            changes[0][0] = np.minimum(changes[0][0], other[0])
+            changes[0][1] = np.maximum(changes[0][1], other[1])
+        return new, new_best, changes[0]
+
+
+def best_by_state(table: Floats) -> Floats:
+    best = np.empty(len(table))
+    for low in range(0, len(table), 2048):  # far quicker than a maximum along short rows
+        best[low : low + 2048] = table[low : low + 2048].T.copy().max(axis=0)
+    return best
 
 
 def fixed_point(
@@ -75,20 +89,29 @@ def fixed_point(
     kind: int,
     accuracy: Callable[[Floats], float],
     stop: Callable[[], bool],
-    most_work: float = math.inf,
+    most_work: float,
+    threads: int,
 ) -> Floats:
     """Return ``(S, A)`` bounds, rounding aside: lower for `BLIND`, and otherwise upper.
 
     Args:
         accuracy: Given the table so far, how far from the fixed point the result may be.
     """
-    sweeper, ahead = Sweeper(dynamics, kind), dynamics.discount / (1 - dynamics.discount)
-    table, best = dynamics.rewards, dynamics.rewards[:, 0].copy()
-    for column in table.T:  # far quicker than a maximum along short rows
-        np.maximum(best, column, out=best)
-    change = np.array([[table.min()], [best.max()]])
-    sweeps, wanted = 0, 0.0
-    while sweeps * sweeper.work < most_work and (swept := sweeper.sweep(table, best, stop)):
+    sweeper, ahead = Sweeper(dynamics, kind, threads), dynamics.discount / (1 - dynamics.discount)
+    table = rewards = dynamics.rewards
+    best, extreme = best_by_state(table), rewards.min() if kind == BLIND else rewards.max()
+    if kind == BLIND and not stop():  # an action that stays put has a known value
+        only = np.where(
+            np.diff(dynamics.starts) == 1,
+            dynamics.targets.take(dynamics.starts[:-1], mode="clip"),
+            NONE,
+        )
+        stays = only[dynamics.row] == np.arange(len(table), dtype=np.uint32)[:, None]
+        table = np.where(stays, rewards * (1 + ahead), rewards)
+    sweeps, wanted, change = 0, 0.0, None
+    while sweeps * (sweeper.work + _CALL_WORK) < most_work and (
+        swept := sweeper.sweep(table, best, stop)
+    ):
         table, best, change = swept
         if sweeps % 8 == 0:
             wanted = accuracy(table)
@@ -96,7 +119,11 @@ def fixed_point(
         spread = (change[1] - change[0]).max() if kind == BLIND else change.max() - change.min()
         if ahead * spread <= wanted:
             break
-    bound: Floats = table + ahead * (change[0] if kind == BLIND else change.max())
+    bound: Floats = table if change is not None else rewards + ahead * extreme
+    if change is not None:
+        bound += ahead * (change[0] if kind == BLIND else change.max())
+    clip = np.maximum if kind == BLIND else np.minimum
+    clip(bound, extreme * (1 + ahead), out=bound)
     return bound
 
 
@@ -114,16 +141,16 @@ def first_bounds(model: POMDP, kind: int, bounds: Bounds, *, worst: bool = False
         return run.seconds >= deadline
 
     def accuracy(table: Floats) -> float:
-        return bounds.tolerance(from_start(model, table)) / 100
+        return max(bounds.fine(from_start(model, table)) / 1e4, bounds.slack)
 
     if model.horizon is None:
-        return [fixed_point(dynamics, kind, accuracy, late, FIRST_BOUNDS_WORK)]
+        return [fixed_point(dynamics, kind, accuracy, late, FIRST_BOUNDS_WORK, run.threads)]
     if model.horizon * dynamics.rewards.nbytes > DEFAULT_MEMORY:
         raise ModelError(
             f"Bounds for {model.horizon:,} steps take too much memory. Use a discount."
         )
-    sweeper, tables = Sweeper(dynamics, kind), [dynamics.rewards]
-    best = dynamics.rewards.max(axis=1)
+    sweeper, tables = Sweeper(dynamics, kind, run.threads), [dynamics.rewards]
+    best = best_by_state(dynamics.rewards)
     for step in range(model.horizon - 1, 0, -1):
         if swept := sweeper.sweep(tables[-1], best, late):
             table, best, _ = swept
@@ -154,11 +181,11 @@ def _sweep(
     change: Floats,
     sums: Floats,
     marks: Ints,
-    last: Ints,
 ) -> None:
     n_actions, n_signals = old.shape[1], dynamics.n_signals
+    last = marks[2 * n_signals :]
     for action in range(n_actions):
-        last[action] = -1
+        last[action], change[0, action], change[1, action] = -1, math.inf, -math.inf
     for state in range(low, high):
         most = -math.inf
         for action in range(n_actions):

@@ -57,7 +57,7 @@ def _blind(planner: Planner, tail: Floats, left: int) -> tuple[_Steps, float]:
     """Plans that repeat one action, and then go on with one of the ``tail`` vectors."""
     model = planner.model
     actions, rewards = np.arange(model.n_actions), model._dynamics.rewards
-    sweeper = informed.Sweeper(model._dynamics, informed.BLIND)
+    sweeper = informed.Sweeper(model._dynamics, informed.BLIND, 1)
     table = np.repeat(tail[(tail @ model.start).argmax()][:, None], model.n_actions, axis=1)
     steps: _Steps = []
     while len(steps) < left and (swept := sweeper.sweep(table, rewards[:, 0].copy(), bool)):

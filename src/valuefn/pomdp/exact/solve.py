@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from valuefn.core.run import Run
 from valuefn.pomdp import informed
 from valuefn.pomdp.bounds import Bounds
 from valuefn.pomdp.exact.backup import Backer, Layer, OutOfMeans
-from valuefn.pomdp.graph import PolicyGraph
+from valuefn.pomdp.graph import PolicyGraph, graph_values
 from valuefn.pomdp.model import POMDP
 from valuefn.pomdp.sampled import extend
 from valuefn.pomdp.solution import POMDPSolution
@@ -20,6 +21,8 @@ from valuefn.pomdp.vectors import Vectors
 EXACT_GAP = 1e-8
 #: With a horizon, the share of the time after which sampled backups take over.
 _EXACT_SHARE = 0.7
+#: Limits on the effort to close the vectors into a graph.
+_MOST_MATCHED, _MOST_SWEEPS = 2e7, 200
 
 
 def _slack(model: POMDP) -> float:
@@ -77,7 +80,7 @@ def solve_discounted(
         def accuracy(table: Floats) -> float:
             return 1e-3 * abs(informed.from_start(model, table))
 
-        return informed.fixed_point(model._dynamics, kind, accuracy, late, 1e7)
+        return informed.fixed_point(model._dynamics, kind, accuracy, late, 1e7, run.threads)
 
     vectors = np.ascontiguousarray(first_bound(informed.BLIND).T)
     actions = np.arange(model.n_actions, dtype=np.int32)
@@ -105,26 +108,44 @@ def solve_discounted(
                 lower = bounds.lower + bounds.slack
             bounds.note(lower, value + (discount * rise + layer.loss) * duration)
             vectors = layer.vectors
-    graph, graph_shortfall = _closed_graph(model, best, old)
-    extra = max(graph_shortfall - shortfall, 0.0)
-    if extra <= max(bounds.tolerance() - bounds.gap, 0.0):
-        shortfall += extra
-        bounds.note(bounds.lower + bounds.slack - extra, bounds.upper)
-    else:
-        graph = None
+    if bounds.closed:
+        with contextlib.suppress(OutOfMeans):
+            if closed := _closed_graph(backer, best, old, bounds):
+                graph, values = closed
+                held = Vectors.whole(model.n_states, [(values - bounds.slack, graph.actions)])
+                bounds.note(held.from_start(model._roots) + bounds.slack, bounds.upper)
+                return bounds.result(POMDPSolution, "exact", graph, held, 0.0)
     held = Vectors.whole(model.n_states, [(best.vectors - shortfall - bounds.slack, best.actions)])
-    return bounds.result(POMDPSolution, "exact", graph, held, 0.0)
+    return bounds.result(POMDPSolution, "exact", None, held, 0.0)
 
 
-def _closed_graph(model: POMDP, layer: Layer, old: Floats) -> tuple[PolicyGraph | None, float]:
-    """Send each plan on to the new vector nearest its old successor; say how much that can lose."""
-    if old.size * len(layer.vectors) > 2e7:
-        return None, np.inf
-    used = np.unique(layer.successors[layer.successors >= 0])
-    nearest, fall = np.full(len(old) + 1, -1), -np.inf if used.size else 0.0
-    for number in used.tolist():
-        falls = (old[number] - layer.vectors).max(axis=1)
-        nearest[number], fall = falls.argmin(), max(fall, falls.min())
+def _closed_graph(
+    backer: Backer, layer: Layer, old: Floats, bounds: Bounds
+) -> tuple[PolicyGraph, Floats] | None:
+    """Return the smallest graph found that is as good as the layer at every belief, if any is.
+
+    Vectors that are still settling come in near twins, so wide margins are tried first.
+    """
+    model, allowed = bounds.model, (bounds.tolerance() - bounds.gap) / 2
+    if old.size * len(layer.vectors) > _MOST_MATCHED:
+        return None
+    for margin in 100 * allowed, allowed, 0.0:
+        thin, sweeps = backer.thinned(layer, margin), iter(range(_MOST_SWEEPS))
+        graph = _graph(model, thin, old)
+
+        def enough(_: Floats, spread: float, sweeps: Iterator[int] = sweeps) -> bool:
+            return spread <= allowed or next(sweeps, None) is None or bounds.run.out_of_time()
+
+        values = graph_values(model, graph, enough, thin.vectors)[0]
+        proved = informed.from_start(model, values.T) - bounds.slack
+        everywhere = backer.rises(layer.vectors, values).max() <= 4 * bounds.tolerance()
+        if everywhere and bounds.upper - proved <= 0.99 * bounds.tolerance():
+            return graph, values
+    return None
+
+
+def _graph(model: POMDP, layer: Layer, old: Floats) -> PolicyGraph:
+    """Send each plan on to the layer's vector that falls least short of its old successor."""
+    nearest = np.array([*((row - layer.vectors).max(axis=1).argmin() for row in old), -1])
     start = tuple(int((layer.vectors[:, s] @ w).argmax()) for s, w in model._roots[1])
-    graph = PolicyGraph(layer.actions, nearest[layer.successors], start if start[1:] else start[0])
-    return graph, float(model.discount * fall * model._duration())
+    return PolicyGraph(layer.actions, nearest[layer.successors], start if start[1:] else start[0])

@@ -42,13 +42,27 @@ def stand_ins(
     kept, stops, cursor = np.empty(count, np.int32), firsts.copy(), np.array([count - 1, 0, 0])
     while cursor[0] >= 0:
         allowed = 0.0 if hurry() else most_work
-        _close(lower, blocks, margin, allowed, fate, kept, firsts, stops, cursor)
+        _close(
+            lower.vectors,
+            lower.successors,
+            lower.values,
+            blocks,
+            margin,
+            allowed,
+            fate,
+            kept,
+            firsts,
+            stops,
+            cursor,
+        )
     return fate
 
 
 @kernel
 def _close(
-    lower: Lower,
+    vectors: Records,
+    successors: Actions,
+    values: Floats,
     blocks: Records,
     margin: float,
     most_work: float,
@@ -59,18 +73,18 @@ def _close(
     cursor: Ints,
 ) -> None:
     """Go from new vectors to old. ``cursor`` holds the place, where to come back to, and the work."""
-    values, pause = lower.values, cursor[2] + _PAUSE
+    pause = cursor[2] + _PAUSE
     while cursor[0] >= 0 and cursor[2] < pause:
         number = cursor[0]
         if fate[number] == _NEEDED:
-            vector = lower.vectors[number]
+            vector = vectors[number]
             first, size, found = firsts[vector.block], blocks[vector.block].size, number
             # The work that is left is shared among the vectors that may be.
             last_work, weak = cursor[2] + 2 * (most_work - cursor[2]) / (number + 2), 0
             for k in range(first, stops[vector.block]):
                 if cursor[2] >= last_work:
                     break
-                other = lower.vectors[kept[k]].start
+                other = vectors[kept[k]].start
                 cursor[2] += 2
                 # The state that told against the last candidate often tells against this one.
                 if values[other + weak] + margin < values[vector.start + weak]:
@@ -90,7 +104,8 @@ def _close(
             if found == number:
                 kept[stops[vector.block]] = number
                 stops[vector.block] += 1
-                for after in lower.successors[number]:
+                for signal in range(successors.shape[1]):
+                    after = successors[number, signal]
                     if after >= 0 and fate[after] == _UNSEEN:
                         fate[after] = _NEEDED
                         if after > number and after > cursor[1]:

@@ -17,12 +17,12 @@ from valuefn.pomdp.search.beliefs import MERGED_ROUNDINGS
 from valuefn.pomdp.search.blocks import find_blocks
 from valuefn.pomdp.search.state import Search
 from valuefn.pomdp.search.store import DEPTH, TRIALS, VALUES, WORK
-from valuefn.pomdp.search.trials import DRAWN, HOPEFUL, ON_POLICY
+from valuefn.pomdp.search.trials import DRAWN, HOPEFUL, MIXING, ON_POLICY
 from valuefn.pomdp.solution import POMDPSolution
 
 #: How a trial chooses its way, and the share of the gap that it aims to leave.
-_STYLES = (HOPEFUL, 0.5), (DRAWN, 0.5), (ON_POLICY, 0.2)
-_LEAST_WORK, _MOST_WORK = 20_000, 4_000_000  # of one call of the kernel
+_STYLES = (HOPEFUL, 0.85), (DRAWN, 0.1), (ON_POLICY, 0.1), (MIXING, 0.8)
+_LEAST_WORK, _MOST_WORK = 50_000, 4_000_000  # of one call of the kernel
 #: The share of the gap that may be given up for a smaller policy.
 _THINNING = 0.002
 _COPY_SECONDS = 4e-9  # to lay out one entry of the policy at the end
@@ -43,24 +43,32 @@ def solve_by_search(
 
     def accuracy(table: Floats) -> float:
         estimate = informed.from_start(model, table)
-        return max(bounds.tolerance(estimate) / 10, 2e-4 * (estimate - least))
+        return max(bounds.fine(estimate) / 10, 2e-4 * (estimate - least))
 
     hopes = informed.fixed_point(
-        model._dynamics, informed.INFORMED, accuracy, lambda: late(0.6), informed.FIRST_BOUNDS_WORK
+        model._dynamics,
+        informed.INFORMED,
+        accuracy,
+        lambda: late(0.6),
+        informed.FIRST_BOUNDS_WORK,
+        run.threads,
     )
     search = Search(model, blocks, hopes, graph, values, most_bytes)
     del hopes, values
-    bounds.note(*search.bounds())
+    _note(search, bounds)
     _close_in(search, bounds)
 
-    duration, room = model._duration(), bounds.tolerance() - bounds.gap
-    loss = max(
-        min(_THINNING * bounds.gap, 0.9 * room - slack) if room >= 0 else _THINNING * bounds.gap, 0
-    )
+    duration, (least, most) = model._duration(), search.bounds()
+    margin = _THINNING * max(most - least, 0.0) / (duration + 1)
     floor = model._reward_range[0] * duration
-    vectors, graph = search.policy(loss / duration, loss + slack / 2, floor, lambda: late(1.0))
-    bounds.note(vectors.from_start(model._roots) + slack / 2, bounds.upper)
+    vectors, graph = search.policy(margin, margin * duration + slack / 2, floor, lambda: late(1.0))
+    _note(search, bounds)
     return bounds.result(POMDPSolution, "point_based", graph, vectors, 0.0)
+
+
+def _note(search: Search, bounds: Bounds) -> None:
+    least, most = search.bounds()
+    bounds.note(least - _THINNING * max(most - least, 0.0), most)
 
 
 def _close_in(search: Search, bounds: Bounds) -> None:
@@ -71,34 +79,31 @@ def _close_in(search: Search, bounds: Bounds) -> None:
         return run.seconds + _COPY_SECONDS * counts[VALUES] >= share * run.time_limit
 
     def finished() -> bool:
-        return bounds.gap <= _aim(bounds) or late() or run.iterations >= run.max_iter
+        return bounds.closed or late() or run.iterations >= run.max_iter
 
     gains, costs, spent = (np.zeros(len(_STYLES)) for _ in range(3))
     while not finished():
-        neglected = spent.min() <= 0.1 * spent.sum()
+        neglected = spent.min() <= 0.05 * spent.sum()
         style = int(spent.argmin() if neglected else (gains / costs).argmax())
         began, gap = int(counts[WORK]), bounds.gap
-        end, last_trial = began + max(began // 50, _LEAST_WORK), int(min(run.max_iter, 2**62))
+        end, last_trial = began + max(began // 30, _LEAST_WORK), int(min(run.max_iter, 2**62))
         while not finished() and (counts[WORK] < end or counts[DEPTH] >= 0):
             work = end - int(counts[WORK])
             if work <= 0:  # a trial ends in the style that it began in
                 work, last_trial = _MOST_WORK, int(counts[TRIALS]) + 1
-            goal = 0.999 * _aim(bounds) - 2 * bounds.slack
+            goal = (1 - 2 * _THINNING) * (bounds.tolerance() - 2 * bounds.slack)
             fits = search.advance(min(work, _MOST_WORK), last_trial, *_STYLES[style], goal, noise)
             run.iterations = int(counts[TRIALS])
-            bounds.note(*search.bounds())
+            _note(search, bounds)
             if not fits:
                 return
             if not late(0.9):
                 search.tidy(late)
+        search.spread(0.01 * bounds.gap, late)
+        _note(search, bounds)
         gains[style] = 0.7 * gains[style] + math.log(gap / bounds.gap) if bounds.gap > 0 else 0
         costs[style] = 0.7 * costs[style] + counts[WORK] - began + 1
         spent[style] += counts[WORK] - began + 1
-
-
-def _aim(bounds: Bounds) -> float:
-    """A little under the tolerance, which leaves room to thin the policy out."""
-    return (1 - _THINNING) * bounds.tolerance()
 
 
 def _first_policy(
@@ -111,10 +116,10 @@ def _first_policy(
         return run.seconds >= 0.4 * run.time_limit
 
     def accuracy(table: Floats) -> float:
-        return bounds.tolerance(informed.from_start(model, table)) / 2
+        return bounds.fine(informed.from_start(model, table)) / 2
 
     values = informed.fixed_point(
-        model._dynamics, informed.BLIND, accuracy, late, informed.FIRST_BOUNDS_WORK / 10
+        model._dynamics, informed.BLIND, accuracy, late, informed.FIRST_BOUNDS_WORK / 5, run.threads
     ).T
     actions = np.arange(model.n_actions, dtype=np.int32)
     successors = np.repeat(actions[:, None], model.n_observations, axis=1)

@@ -10,17 +10,22 @@ from valuefn.core.arrays import Actions, Floats, Ints
 from valuefn.core.jit import kernel
 from valuefn.pomdp.dynamics import Branches
 from valuefn.pomdp.graph import PolicyGraph
+from valuefn.pomdp.informed import best_by_state
 from valuefn.pomdp.model import POMDP
 from valuefn.pomdp.search import store as at
 from valuefn.pomdp.search.beliefs import entries, node_for, rehash
 from valuefn.pomdp.search.blocks import Blocks
 from valuefn.pomdp.search.closure import copy_entries, renumbering, stand_ins
 from valuefn.pomdp.search.lower import enlist, raise_lower
+from valuefn.pomdp.search.mixing import blank_mixer
+from valuefn.pomdp.search.scene import Scene, Walk
 from valuefn.pomdp.search.store import LANES, Lower, Records, Store, Tree, Upper
-from valuefn.pomdp.search.trials import Walk, search
+from valuefn.pomdp.search.trials import search
+from valuefn.pomdp.search.upper import spread_gains
 from valuefn.pomdp.vectors import Vectors
 
 _DEEPEST = 20_000
+_FEWEST_COLLECTED = 2**23  # entries of vectors; fewer are not worth forgetting
 
 
 class Search:
@@ -52,16 +57,23 @@ class Search:
         step = dict.fromkeys((at.STORED, at.VECTORS, at.TILES, at.POINTS), 1)
         step |= {at.NODES: outcomes, at.EDGES: outcomes, at.CHOICES: n_actions}
         step |= {at.ENTRIES: widest, at.VALUES: widest, at.TILE_VALUES: LANES * widest}
-        self._store = Store(n_signals, step, most_bytes)
+        # The first bounds, the renumbered model and the scratch arrays take their share.
+        self._most_bytes = most_bytes - 8 * n_states * (7 * n_actions + 16) - 12 * _DEEPEST
+        self._store = Store(n_signals, step, self._most_bytes)
         self.counts = self._store.counts
         self.counts[at.DEPTH] = -1
         self._recent = np.empty_like(blocks.following)
         self._scores, self._slots = np.empty(LANES), 0
-        corners = informed[:, 0].copy()
-        for column in informed.T:
-            np.maximum(corners, column, out=corners)
+        corners = best_by_state(informed)
         points = self._store.arrays["points"]
-        self._upper = Upper(informed, corners, points, np.zeros(n_states), np.empty(n_actions))
+        self._upper = Upper(
+            informed,
+            corners,
+            points,
+            np.zeros(n_states),
+            np.empty(n_actions),
+            blank_mixer(n_states),
+        )
         self._out = Branches.blank(self._dynamics, model._sensor_size)
         self._roots = np.zeros(model._roots[0].size, at.EDGE)
         self._walk = Walk(
@@ -75,7 +87,7 @@ class Search:
         )
         self._seed(graph, values)
         self._plant_roots()
-        self._tidy_at = self._collect_at = 0
+        self._tidy_at = self._collect_at = self._spread_work = 0
 
     @property
     def _tree(self) -> Tree:
@@ -142,12 +154,30 @@ class Search:
         """Search until so much more work or so many trials are done. False if memory is full."""
         last_work = int(self.counts[at.WORK]) + work
         while not search(
-            *(self._dynamics, self._tree, self._lower, self._upper, self._walk, self._out),
-            *(self.counts, self._store.limits, last_work, trials, style, ambition, goal, noise),
+            Scene(
+                self._dynamics,
+                self._tree,
+                self._lower,
+                self._upper,
+                self._walk,
+                self._out,
+                self.counts,
+            ),
+            *(self._store.limits, last_work, trials, style, ambition, goal, noise),
         ):
             if not self._make_room():
                 return False
         return True
+
+    def spread(self, worthwhile: float, stop: Callable[[], bool]) -> None:
+        """Sweep the upper bound while that gains enough, within a tenth of all the work."""
+        counts, (n_actions, discount) = self.counts, (self._model.n_actions, self._model.discount)
+        while self._spread_work < counts[at.WORK] // 10 and not stop():
+            began = int(counts[at.WORK])
+            gain = spread_gains(self._tree, self._upper.points, n_actions, discount, counts)
+            self._spread_work += int(counts[at.WORK]) - began + 5_000
+            if gain <= worthwhile:
+                return
 
     def tidy(self, stop: Callable[[], bool]) -> None:
         """Once the bounds have grown enough, drop the parts of them that no belief uses."""
@@ -164,7 +194,9 @@ class Search:
         served[home[used]] = True
         used |= ~served[home]
         active = np.flatnonzero(used)
-        if self.counts[at.VALUES] > self._collect_at + 2**23:
+        if self.counts[at.VALUES] > self._collect_at + min(
+            _FEWEST_COLLECTED, self._most_bytes / 128
+        ):
             active = self._collect(active, stop)
             self._collect_at = 2 * int(self.counts[at.VALUES])
         self._retile(active)

@@ -6,16 +6,17 @@ After heuristic search value iteration (Smith and Simmons, 2005).
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from valuefn.core.arrays import Actions, Floats, Ints
-from valuefn.core.jit import helper, kernel, larger
+from valuefn.core.arrays import Ints
+from valuefn.core.jit import helper, kernel, larger, routine
 from valuefn.core.sampling import uniform
-from valuefn.pomdp.dynamics import Branches, Dynamics, branch
+from valuefn.pomdp.dynamics import Dynamics, branch
 from valuefn.pomdp.search.beliefs import NEGLIGIBLE, entries, node_for
 from valuefn.pomdp.search.lower import enlist, fill_vector, raise_lower
+from valuefn.pomdp.search.scene import Scene, Walk
 from valuefn.pomdp.search.store import (
     CHOICES,
     DEPTH,
@@ -29,42 +30,21 @@ from valuefn.pomdp.search.store import (
     Lower,
     Records,
     Tree,
-    Upper,
 )
 from valuefn.pomdp.search.upper import add_point, column_means, lower_upper
 
 #: How a trial goes on: to the action and observation that hold up the upper bound; by that
 #: action and a drawn observation; or by the present policy's action and a drawn observation.
-HOPEFUL, DRAWN, ON_POLICY = range(3)
+#: `MIXING` is `DRAWN` with tighter and dearer upper bounds.
+HOPEFUL, DRAWN, ON_POLICY, MIXING = range(4)
 
-
-class Walk(NamedTuple):
-    """The trial under way, and room to work in.
-
-    Attributes:
-        path: The nodes from the start down.
-        enough: For each of those, the gap at which to turn back.
-        following: The block that each block, action and observation lead to.
-    """
-
-    roots: Records
-    path: Actions
-    enough: Floats
-    blocks: Records
-    following: Actions
-    done: Actions
-    ahead: Floats
+#: A trial keeps no gain so small that all like it could add up to less than this share of its aim.
+_WORTHWHILE = 0.01
 
 
 @kernel
 def search(
-    dynamics: Dynamics,
-    tree: Tree,
-    lower: Lower,
-    upper: Upper,
-    walk: Walk,
-    out: Branches,
-    counts: Ints,
+    scene: Scene,
     limits: Ints,
     last_work: int,
     last_trial: int,
@@ -79,6 +59,7 @@ def search(
         ambition: The share of the gap at the start that a trial aims to leave.
         noise: An improvement that is too small to be worth keeping.
     """
+    dynamics, tree, _, upper, walk, out, counts = scene
     while counts[WORK] < last_work:
         for count in range(limits.size):
             if counts[count] > limits[count]:
@@ -96,9 +77,8 @@ def search(
             walk.path[0] = walk.roots[max(chosen, 0)].node
         number, rising = walk.path[depth], counts[RISING] != 0
         node = tree.nodes[number]
-        action = _update(
-            number, rising, style, noise, dynamics, tree, lower, upper, walk, out, counts
-        )
+        least = larger(noise, _WORTHWHILE * (1.0 - dynamics.discount) * walk.enough[depth])
+        action = _update(number, rising, style, least, scene)
         if rising:
             counts[DEPTH] -= 1
             counts[TRIALS] += depth == 0
@@ -149,21 +129,16 @@ def _pick(edges: Records, nodes: Records, enough: float, style: int, counts: Int
     return chosen
 
 
-@helper
+@routine
 def _update(
     number: int,
     rising: bool,
     style: int,
     noise: float,
-    dynamics: Dynamics,
-    tree: Tree,
-    lower: Lower,
-    upper: Upper,
-    walk: Walk,
-    out: Branches,
-    counts: Ints,
+    scene: Scene,
 ) -> int:
     """Back up a stored belief's upper bound, and its lower if ``rising``. Return where to go."""
+    dynamics, tree, lower, upper, walk, _, counts = scene
     node, n_actions = tree.nodes[number], walk.done.size
     states, weights = entries(tree, number)
     block = walk.blocks[node.block]
@@ -179,7 +154,7 @@ def _update(
     for action in range(n_actions):
         walk.done[action] = 0
     usual = np.int64(lower.vectors[node.best].action)
-    best, most, top = -1, node.lower + noise, 0
+    best, most, top = np.int64(-1), node.lower + noise, 0
     while True:
         # Old bounds still hold, so only an action that could come first needs new ones.
         top, action = 0, -1
@@ -200,7 +175,7 @@ def _update(
             break
         walk.done[action] = 1
         choice = choices[action]
-        _refresh(number, action, choice, both, dynamics, tree, lower, upper, walk, out, counts)
+        _refresh(number, action, both, style == MIXING, scene)
         if choice.lower > most:
             best, most = action, choice.lower
     if choices[top].upper < node.upper - noise:
@@ -211,21 +186,17 @@ def _update(
     return usual if style == ON_POLICY else top
 
 
-@helper
+@routine
 def _refresh(
     number: int,
     action: int,
-    choice: Any,
     both: bool,
-    dynamics: Dynamics,
-    tree: Tree,
-    lower: Lower,
-    upper: Upper,
-    walk: Walk,
-    out: Branches,
-    counts: Ints,
+    mix: bool,
+    scene: Scene,
 ) -> None:
     """Bring the lower bound of an action up to date, or ``both``."""
+    dynamics, tree, lower, upper, walk, out, counts = scene
+    choice = tree.choices[tree.nodes[number].choices + action]
     states, weights = entries(tree, number)
     branched = choice.first < 0
     for k in range(0 if branched else choice.count):
@@ -266,7 +237,7 @@ def _refresh(
         raise_lower(child, states, weights, lower, walk.blocks[child.block], counts)
         least += edge.chance * child.lower
         if both:
-            lower_upper(child, states, weights, tree, upper, walk.blocks[child.block], counts)
+            lower_upper(child, states, weights, tree, upper, walk.blocks[child.block], mix, counts)
             most += edge.chance * child.upper
     counts[WORK] += 30 * choice.count + 30
     choice.lower = choice.reward + dynamics.discount * least

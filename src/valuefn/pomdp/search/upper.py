@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from valuefn.core.arrays import Floats, Indices, Ints
-from valuefn.core.jit import helper, larger
-from valuefn.pomdp.search.store import POINTS, WORK, Tree, Upper
+from valuefn.core.jit import helper, kernel, larger
+from valuefn.pomdp.search.mixing import MOST_MIXED, mixed_gain
+from valuefn.pomdp.search.store import POINTS, WORK, Records, Tree, Upper
 
 
 @helper
@@ -28,7 +29,14 @@ def _support_bit(state: int) -> np.uint64:
 
 @helper
 def lower_upper(
-    node: Any, states: Indices, weights: Floats, tree: Tree, upper: Upper, block: Any, counts: Ints
+    node: Any,
+    states: Indices,
+    weights: Floats,
+    tree: Tree,
+    upper: Upper,
+    block: Any,
+    mix: bool,
+    counts: Ints,
 ) -> None:
     """Try at a belief the points that it has not met.
 
@@ -43,13 +51,14 @@ def lower_upper(
     number = block.last_point
     if number < node.seen_points:
         return
+    mix &= 2 <= states.size <= MOST_MIXED
     dense, level, support, work = upper.dense, 0.0, np.uint64(0), 2 * states.size
     for i in range(states.size):
         dense[states[i]] = weights[i]
         level += weights[i] * upper.corners[states[i]]
         support |= _support_bit(states[i])
     drop = known = larger(level - node.upper, 0.0)
-    while number >= node.seen_points:
+    while number >= node.seen_points and not mix:
         point = upper.points[number]
         number = point.previous
         work += 2
@@ -67,6 +76,10 @@ def lower_upper(
         drop = larger(drop, share * point.gain)
     for state in states:
         dense[state] = 0.0
+    if mix:
+        newest = np.int64(block.last_point)
+        stored = upper.points, tree.states, tree.weights
+        drop = larger(drop, mixed_gain(states, weights, newest, *stored, upper.mixer, counts))
     if drop > known:
         node.upper = level - drop
         if node.point >= 0 and node.upper < upper.points[node.point].value - 1e-9 * drop:
@@ -93,3 +106,34 @@ def add_point(number: int, tree: Tree, upper: Upper, block: Any, counts: Ints) -
     point.previous = block.last_point
     node.point = block.last_point = counts[POINTS]
     counts[POINTS] += 1
+
+
+@kernel
+def spread_gains(
+    tree: Tree, points: Records, n_actions: int, discount: float, counts: Ints
+) -> float:
+    """Back up every point from its children's present bounds, and return the greatest gain.
+
+    Where beliefs recur, this carries a gain to all that lead to it, with no search.
+    """
+    most = 0.0
+    for number in range(counts[POINTS] - 1, -1, -1):
+        point = points[number]
+        node, top = tree.nodes[point.node], -math.inf
+        if point.gain <= 0.0:
+            continue
+        for action in range(n_actions):
+            choice = tree.choices[node.choices + action]
+            if choice.first >= 0 and choice.upper > top:
+                ahead = 0.0
+                for k in range(choice.first, choice.first + choice.count):
+                    ahead += tree.edges[k].chance * tree.nodes[tree.edges[k].node].upper
+                choice.upper = -larger(-choice.upper, -choice.reward - discount * ahead)
+                counts[WORK] += 2 * choice.count
+            top = larger(top, choice.upper)
+        counts[WORK] += 2 * n_actions + 10
+        if top < point.value:
+            most = larger(most, point.value - top)
+            point.gain, point.value = point.gain + (point.value - top), top
+            node.upper = -larger(-node.upper, -top)
+    return most
