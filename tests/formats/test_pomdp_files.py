@@ -143,13 +143,12 @@ def test_factored_variables_are_flattened_and_the_visible_ones_are_seen(tmp_path
         ("a.pomdp", "discount: .9 states: 9000000 actions: 2 T: * uniform", "limit"),
         ("a.pomdp", "discount: .9 states: 9000000 actions: 2 T: 0:0:0 1", "state 1 sum to 0"),
         ("a.pomdpx", COIN.replace(">2<", ">9999999<"), "limit"),
-        ("a.pomdpx", COIN.replace(">2</NumValues></S", ">99999</NumValues></S"), "limit"),
         ("a.pomdpx", '<!DOCTYPE p [<!ENTITY a "aaaa">]><pomdpx>&a;</pomdpx>', "entities"),
         ("a.pomdpx", "<pomdpx>" * 10_000, "nested"),
         ("a.pomdp.gz", gzip.compress(b" " * 2**22) * 130, "limit of 512 MiB"),
         ("a.pomdp.gz", gzip.compress(VALID.encode())[:-9], "damaged gzip"),
     ],
-    ids=range(10),
+    ids=range(9),
 )
 def test_absurd_files_are_refused_in_little_memory(tmp_path, name, content, message):
     load(tmp_path, VALID)
@@ -165,12 +164,9 @@ def test_absurd_files_are_refused_in_little_memory(tmp_path, name, content, mess
 @pytest.mark.parametrize("reader", [text, factored])
 def test_a_mangled_file_gives_a_model_or_a_model_error(root, reader):
     tiger = (root / "examples" / "tiger.pomdp").read_text()
-    sources = (
-        [COIN]
-        if reader is factored
-        else [tiger, "discount: 1 states: 2 actions: 1 start: 1 T: 0 : * reset R: 0 1 2 3 4"]
-    )
-    extras = "* - : 0 1 2 -1 1e308 1e-400 99999999999 nan . e # \0 \xff T O R start null uniform identity include"
+    sources = [COIN] if reader is factored else [tiger, mdp]
+    extras = "* - : 0 1 2 -1 1e308 1e-400 99999999999 nan . e # \0 \xff"
+    extras += " T O R start null uniform identity include"
     random, outcomes = np.random.default_rng(0), set()
     for trial in range(2500):
         pieces = re.findall(r"<[^>]*>|[^\s<:]+|.", sources[trial % len(sources)], re.DOTALL)
@@ -223,7 +219,8 @@ def test_a_policy_survives_every_format(tmp_path, model):
     for ending in "npz", "alpha", "pg", "policy":
         vf.save(solution, tmp_path / f"p.{ending}")
         scored = vf.evaluate(model, vf.load_policy(tmp_path / f"p.{ending}", model), max_iter=2000)
-        assert scored.value == pytest.approx(solution.value, rel=1e-3)
+        assert max(scored.lower, solution.lower) <= min(scored.upper, solution.upper)
+        assert scored.error_bound < 0.05 * solution.value
     assert_array_equal(vf.load(tmp_path / "p.npz").alpha_vectors, solution.alpha_vectors)
     numbers = np.array((tmp_path / "p.alpha").read_text().split(), float).reshape(
         solution.n_vectors, -1

@@ -37,7 +37,8 @@ def load(
 
     Args:
         path: A ``.npz`` file from `save`, a ``.drn`` file; a ``.pomdp``, ``.mdp`` or
-            ``.pomdpx`` file, perhaps with ``.gz``; or else a table: text, a workbook or ``.parquet``.
+            ``.pomdpx`` file, perhaps with ``.gz``; or else a table: text, a workbook or
+            ``.parquet``.
         discount: With ``horizon`` and ``average``, the criterion. A table needs one. For a
             saved model, it takes the place of the one in the file. A POMDP, or a ``.mdp`` file,
             keeps its discount when it is given only a horizon.

@@ -89,8 +89,9 @@ class Bounds:
         """Build the result, and raise if it is floating point that kept it from ``tol``."""
         run, closed = self.run, self.gap <= self.tolerance(relative=DEFAULT_GAP)
         converged = closed and (run.tol is None or self.gap <= run.tol)
+        lower, upper = self._in_users_sense()
         facts = converged, run.iterations, method, run.seconds, read_only(np.array(self._history))
-        result = kind(self.model, *self._in_users_sense(), *facts, *policy)
+        result = kind(self.model, lower, upper, *facts, *policy)
         if closed and not converged:
             raise ConvergenceError(
                 f"tol={run.tol:g} is below what floating point can prove for this model. The "

@@ -74,7 +74,8 @@ class Branches(NamedTuple):
         n_states, n_signals = len(dynamics.row), dynamics.n_signals
         return cls(
             np.zeros(n_signals),
-            *np.zeros((2, n_signals), np.uint32),
+            np.zeros(n_signals, np.uint32),
+            np.zeros(n_signals, np.uint32),
             np.empty(room, np.uint32),
             np.empty(room),
             np.zeros(n_states),

@@ -107,7 +107,7 @@ class _BeliefTree:
         self._open: dict[int, tuple[Belief, int]] = {}
         self._payoffs: list[tuple[float, float]] = []
         self._reach: list[float] = []
-        self._edges: tuple[list[int], list[int], list[float]] = [], [], []
+        self._edges: tuple[list[float], ...] = [], [], []
         self.waiting: list[tuple[float, int]] = []
         self._beliefs: list[Floats] = []
         self.size, self._merged = 0, 0.0

@@ -178,7 +178,9 @@ class POMDP:
         signal = self.observations.index(observation)
         branch(self._dynamics, *belief, self.actions.index(action), 0.0, out)
         if not out.chances[signal] > 0:
-            possible = Labels([self.observations[i] for i in np.flatnonzero(out.chances)], "")
+            possible = Labels(
+                [self.observations[i] for i in np.flatnonzero(out.chances).tolist()], ""
+            )
             raise ModelError(
                 f"Observation {observation!r} is impossible after action {action!r} from this "
                 f"belief. What can be observed there is {possible!r}."

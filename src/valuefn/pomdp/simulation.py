@@ -107,7 +107,7 @@ class _Script:
             self._vectors = policy
         elif isinstance(policy, PolicyGraph):
             self._graph = np.column_stack([policy.complete(), policy.actions])
-            self._nodes = policy.first_nodes(model)
+            self._nodes[:] = policy.first_nodes(model)
         self._rule = policy if callable(policy) else None
         self._taken = array("i")
         self._threads = 1 if callable(policy) else threads
@@ -147,7 +147,12 @@ class _Script:
                 elif self._taken:
                     action = self._taken[starts[episode] + step]
                 _play(
-                    *(world, self._vectors, self._graph, action, self._keys[episode], self._steps),
+                    world,
+                    self._vectors,
+                    self._graph,
+                    action,
+                    self._keys[episode],
+                    self._steps,
                     *(cursor, total, states, weights, out, scores, own),
                 )
             if record is None:

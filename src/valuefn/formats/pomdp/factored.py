@@ -122,7 +122,7 @@ class _Drawer:
         origins, chances, digits = cases.origins, cases.chances, dict(cases.digits)
         for factor, table in self._tables:
             rows = self._variables.joint(factor.parents, digits, origins.size)
-            entries = table.indptr[rows]
+            entries: Ints = table.indptr[rows]
             counts = table.indptr[rows + 1] - entries
             require_within(self._count + int(counts.sum()), MOST_ENTRIES, "probabilities")
             if counts.max() > 1:
@@ -191,9 +191,10 @@ def parse(data: bytes, options: Options) -> POMDP:
 
 
 def _read_factors(root: Element, names: _Variables) -> list[list[Factor]]:
-    reader, sections = FactorReader(names.values), []
+    reader = FactorReader(names.values)
+    sections: list[list[Factor]] = []
     subjects = names.before, names.after, names.signals
-    parents = [], names.actions + names.before, names.actions + names.after
+    parents: list[list[str]] = [[], names.actions + names.before, names.actions + names.after]
     for tag, subject, allowed in zip(_SECTIONS, subjects, parents, strict=False):
         optional = not subject or (tag == _SECTIONS[0] and len(names.visible) == len(subject))
         section = root.find(tag) if optional else root.one(tag)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from valuefn.core.arrays import Floats, Ints
@@ -17,7 +19,11 @@ from valuefn.pomdp.vectors import Vectors
 
 
 def read_policy(path: str, model: POMDP) -> Vectors | PolicyGraph:
-    readers = {".alpha": _read_alpha, ".pg": _read_graph, ".policy": _read_xml}
+    readers: dict[str, Callable[[bytes, POMDP], Vectors | PolicyGraph]] = {
+        ".alpha": _read_alpha,
+        ".pg": _read_graph,
+        ".policy": _read_xml,
+    }
     if suffix(path) not in readers:
         raise ModelError(
             f"A policy for a POMDP is a .npz, .alpha, .pg or .policy file, not {path}."
@@ -75,7 +81,8 @@ def _read_graph(data: bytes, model: POMDP) -> PolicyGraph:
 
 def _read_xml(data: bytes, model: POMDP) -> Vectors:
     listing = parse_xml(data, "Policy").one("AlphaVector")
-    elements, parts = listing.all("Vector"), [np.arange(model.n_states)]
+    elements = listing.all("Vector")
+    parts: list[Ints] = [np.arange(model.n_states)]
     if listing.attribute("numObsValue") != "1":
         parts = visible_parts(model)
     if not elements or listing.attribute("numObsValue") != str(len(parts)):

@@ -43,7 +43,8 @@ class Preamble:
 
     def _sections(self) -> dict[str, tuple[int, int]]:
         """Find where the content of each heading begins and ends."""
-        tokens, heads = self._tokens, {}
+        tokens = self._tokens
+        heads: dict[str, tuple[int, int]] = {}
         for colon in np.flatnonzero(tokens.kinds[: self._stop] == COLON)[:8].tolist():
             head = max(colon - 1, 0)
             if head and tokens.word(head).lower() in ("include", "exclude"):
@@ -56,7 +57,7 @@ class Preamble:
             heads[heading] = head, colon + 1
         if not heads:
             raise tokens.error(0, "a heading such as 'discount:'")
-        stops = [head for head, _ in heads.values()][1:] + [self._stop]
+        stops = [*(head for head, _ in heads.values()), self._stop][1:]
         return {name: (heads[name][1], stop) for name, stop in zip(heads, stops, strict=True)}
 
     def _require_single(self, first: int, stop: int, fits: bool, expected: str) -> None:
@@ -122,9 +123,9 @@ class Preamble:
         mode, numbers = tokens.word(first - 2).lower(), tokens.kinds[first:stop] <= DECIMAL
         if first == stop:
             raise tokens.error(first, "probabilities, or states")
-        if mode == "start" and stop == first + 1 and tokens.word(first).lower() == "uniform":
-            if tokens.word(first) not in self.states:
-                return None
+        only = tokens.word(first) if mode == "start" and stop == first + 1 else ""
+        if only.lower() == "uniform" and only not in self.states:
+            return None
         is_index = stop == first + 1 and tokens.kinds[first] == WHOLE
         if (
             mode == "start"

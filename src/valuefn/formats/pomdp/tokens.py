@@ -37,8 +37,8 @@ class Tokens:
         while cursor[0] < text.size:
             count = _scan(text, cursor, *batch, _POWERS)
             parts.append([column[:count].copy() for column in batch])
-        ends = zip(batch, (END, 0, len(data.rstrip())), strict=True)
-        parts.append([np.full(_PADDING, value, column.dtype) for column, value in ends])
+        ends = np.uint8(END), np.float64(0), np.uint32(len(data.rstrip()))
+        parts.append([np.full(_PADDING, value) for value in ends])
         self.kinds, self.values, self.places = map(np.concatenate, zip(*parts, strict=True))
         self.size = self.kinds.size - _PADDING
         long = np.flatnonzero(self.kinds == _LONG)
@@ -101,7 +101,7 @@ def _scan(
             digits, figures, shift, power, power_sign, code = 0.0, 0, 0, 0, 1, np.uint64(2**32)
             part, last = 0, 0  # whole, fraction, exponent, or no number at all
             while at < text.size:
-                char = np.int64(text[np.uint64(at)])
+                char = int(np.int64(text[np.uint64(at)]))
                 if char <= 32 or char == 58 or char == 42 or char == 35:
                     break
                 if 48 <= char <= 57 and part < 2:

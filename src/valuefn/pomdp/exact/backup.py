@@ -127,7 +127,7 @@ def _back_up(dynamics: Dynamics, old: Floats, margin: float, pool: Pool) -> tupl
     new sums.
     """
     vectors, plans = pool.vectors, pool.plans
-    done, worst = np.int64(0), 0.0
+    done, worst = int(np.int64(0)), 0.0
     for action in range(dynamics.row.shape[1]):
         summed, loss = done + 1, 0.0
         if summed > len(vectors):

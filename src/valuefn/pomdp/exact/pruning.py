@@ -49,8 +49,11 @@ class Pool(NamedTuple):
             np.empty((32, n_states)),
             np.empty((n_states + 1) * (room + 1)),
             np.empty(room, np.int64),
-            *np.empty((2, n_states), np.int64),
-            *np.empty((3, n_states)),
+            np.empty(n_states, np.int64),
+            np.empty(n_states, np.int64),
+            np.empty(n_states),
+            np.empty(n_states),
+            np.empty(n_states),
             np.zeros(2, np.int64),
         )
 
@@ -86,7 +89,7 @@ def advantage(vector: Floats, count: int, enough: float, floor: float, pool: Poo
         column, steepest = last, -1e-14
         for k in range(last):
             if table[goal + k] < steepest:
-                column, steepest = k, table[goal + k]
+                column, steepest = np.uint64(k), table[goal + k]
         chosen, least = -1, math.inf
         for i in range(height if column < last else 0):
             entry = table[np.uint64(i) * width + column]

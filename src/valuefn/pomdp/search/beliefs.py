@@ -37,7 +37,7 @@ def node_for(
         key = np.uint64(np.int64(weights[i] * 1.234567e15) >> 20) * np.uint64(0xBF58476D1CE4E5B9)
         key = (key + np.uint64(states[i])) * np.uint64(0x9E3779B97F4A7C15)
         mixed += key ^ (key >> np.uint64(29))
-    code = np.int64(mixed >> np.uint64(33))
+    code = int(np.int64(mixed >> np.uint64(33)))
     slot, tries = code % tree.table.size, 0
     while tree.table[slot] and tries < 64:
         other = tree.nodes[tree.table[slot] - 1]

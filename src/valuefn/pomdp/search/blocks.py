@@ -105,7 +105,7 @@ def _join(
                     if other < 0:
                         table[slot[own], action, dynamics.signals[k]] = target
                     elif leader[other] != leader[target]:
-                        kept, lost = _find(leader, other), _find(leader, np.int32(target))
+                        kept, lost = _find(leader, other), _find(leader, int(np.int32(target)))
                         if slot[kept] < 0:
                             kept, lost = lost, kept
                         counts[3] |= (kept != lost) & (slot[lost] >= 0)

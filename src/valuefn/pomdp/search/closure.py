@@ -72,7 +72,7 @@ def _close(
     stops: Ints,
     cursor: Ints,
 ) -> None:
-    """Go from new vectors to old. ``cursor`` holds the place, where to come back to, and the work."""
+    """Go from new vectors to old. ``cursor`` has the place, where to return to, and the work."""
     pause = cursor[2] + _PAUSE
     while cursor[0] >= 0 and cursor[2] < pause:
         number = cursor[0]
@@ -119,7 +119,7 @@ def renumbering(fate: Actions, kept: Ints) -> Actions:
     """Return each vector's stand-in by its place in ``kept``. Index -1 gives -1, as do the lost."""
     place = np.full(fate.size + 1, -1, np.int32)
     place[kept] = np.arange(kept.size)
-    return place[np.append(fate, -1)]
+    return place.take(np.append(fate, -1))
 
 
 @kernel

@@ -76,7 +76,7 @@ def _close_in(search: Search, bounds: Bounds) -> None:
     noise = bounds.slack / bounds.model._duration() / 8
 
     def late(share: float = 0.99) -> bool:
-        return run.seconds + _COPY_SECONDS * counts[VALUES] >= share * run.time_limit
+        return run.seconds + _COPY_SECONDS * int(counts[VALUES]) >= share * run.time_limit
 
     def finished() -> bool:
         return bounds.closed or late() or run.iterations >= run.max_iter
@@ -109,7 +109,7 @@ def _close_in(search: Search, bounds: Bounds) -> None:
 def _first_policy(
     model: POMDP, initial: POMDPSolution | None, bounds: Bounds, most_bytes: float
 ) -> tuple[PolicyGraph, Floats]:
-    """Return a graph and what its nodes achieve: one per action for ever, and those of ``initial``."""
+    """Return a graph and what its nodes achieve: one per action for ever, and ``initial``'s."""
     run = bounds.run
 
     def late() -> bool:

@@ -193,7 +193,7 @@ class Search:
         home, served = self._store.used("vectors")["block"], np.zeros(self._blocks.size, np.bool_)
         served[home[used]] = True
         used |= ~served[home]
-        active = np.flatnonzero(used)
+        active: Ints = np.flatnonzero(used)
         if self.counts[at.VALUES] > self._collect_at + min(
             _FEWEST_COLLECTED, self._most_bytes / 128
         ):

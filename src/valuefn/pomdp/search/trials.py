@@ -95,7 +95,7 @@ def search(
             states, weights = entries(tree, number)
             counts[WORK] += branch(dynamics, states, weights, action, NEGLIGIBLE, out)
             low, high = out.starts[edge.signal], out.stops[edge.signal]
-            own, keep = np.int64(edge.node), depth >= 0
+            own, keep = int(np.int64(edge.node)), depth >= 0
             edge.node = node_for(
                 out.states[low:high],
                 out.weights[low:high],
@@ -153,8 +153,8 @@ def _update(
     raise_lower(node, states, weights, lower, block, counts)
     for action in range(n_actions):
         walk.done[action] = 0
-    usual = np.int64(lower.vectors[node.best].action)
-    best, most, top = np.int64(-1), node.lower + noise, 0
+    usual = int(np.int64(lower.vectors[node.best].action))
+    best, most, top = int(np.int64(-1)), node.lower + noise, 0
     while True:
         # Old bounds still hold, so only an action that could come first needs new ones.
         top, action = 0, -1
@@ -213,8 +213,8 @@ def _refresh(
                 edge = tree.edges[counts[EDGES]]
                 counts[EDGES] += 1
                 edge.chance, edge.signal = out.chances[signal], signal
-                home = np.int64(walk.following[tree.nodes[number].block, action, signal])
-                none, keep = np.int64(-1), home < 0
+                home = int(np.int64(walk.following[tree.nodes[number].block, action, signal]))
+                none, keep = int(np.int64(-1)), home < 0
                 edge.node = node_for(
                     out.states[low:high],
                     out.weights[low:high],

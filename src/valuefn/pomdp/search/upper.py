@@ -77,7 +77,7 @@ def lower_upper(
     for state in states:
         dense[state] = 0.0
     if mix:
-        newest = np.int64(block.last_point)
+        newest = int(np.int64(block.last_point))
         stored = upper.points, tree.states, tree.weights
         drop = larger(drop, mixed_gain(states, weights, newest, *stored, upper.mixer, counts))
     if drop > known:
