@@ -39,9 +39,7 @@ def run():
     measure(None, loading("Tiger.pomdpx"), f"{tiger}; {_WARM}")
     for name in "RockSample_7_8.pomdp.gz", "RockSample_11_11.pomdpx.gz":
         measure(f"Load {name}", tiger, loading(name))
-    measure(
-        "Load RockSample_7_8.pomdp.gz, imports included", "", loading("RockSample_7_8.pomdp.gz")
-    )
+    measure("The first of those, imports included", "", loading("RockSample_7_8.pomdp.gz"))
     for name, options in (
         ("hallway.pomdp", "time_limit=0.5"),
         ("RockSample_11_11.pomdpx.gz", "time_limit=1"),

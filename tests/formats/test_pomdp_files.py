@@ -164,6 +164,7 @@ def test_absurd_files_are_refused_in_little_memory(tmp_path, name, content, mess
 @pytest.mark.parametrize("reader", [text, factored])
 def test_a_mangled_file_gives_a_model_or_a_model_error(root, reader):
     tiger = (root / "examples" / "tiger.pomdp").read_text()
+    mdp = "discount: 1 states: 2 actions: 1 start: 1 T: 0 : * reset R: 0 1 2 3 4"
     sources = [COIN] if reader is factored else [tiger, mdp]
     extras = "* - : 0 1 2 -1 1e308 1e-400 99999999999 nan . e # \0 \xff"
     extras += " T O R start null uniform identity include"

@@ -8,6 +8,7 @@ import numpy as np
 
 from valuefn.core.arrays import Floats, Indices, Ints
 from valuefn.core.jit import kernel
+from valuefn.pomdp.compact import keep_compact
 
 
 class Dynamics(NamedTuple):
@@ -95,6 +96,7 @@ def branch(
 
     Returns the work done.
     """
+    keep_compact()
     mass, reached, chances, stops = out.mass, out.reached, out.chances, out.stops
     count, work, one = np.uint64(0), 0, np.uint32(1)
     for i in range(states.size):

@@ -18,6 +18,7 @@ from valuefn.core.rounding import UNIT
 from valuefn.core.threads import run_blocks, split
 from valuefn.mdp.storage import NONE
 from valuefn.pomdp.bounds import DEFAULT_MEMORY, Bounds
+from valuefn.pomdp.compact import keep_compact
 from valuefn.pomdp.dynamics import Dynamics
 from valuefn.pomdp.model import POMDP
 
@@ -182,6 +183,7 @@ def _sweep(
     sums: Floats,
     marks: Ints,
 ) -> None:
+    keep_compact()
     n_actions, n_signals = old.shape[1], dynamics.n_signals
     last = marks[2 * n_signals :]
     for action in range(n_actions):

@@ -19,6 +19,7 @@ from valuefn.core.threads import run_blocks, split
 from valuefn.core.transitions import Simulation, Steps
 from valuefn.mdp.simulation import MOST_RECORDED, NEGLIGIBLE
 from valuefn.mdp.storage import NONE, OutcomeRewards
+from valuefn.pomdp.compact import keep_compact
 from valuefn.pomdp.dynamics import Belief, Branches, Dynamics, branch
 from valuefn.pomdp.graph import PolicyGraph
 from valuefn.pomdp.model import POMDP
@@ -198,6 +199,7 @@ def _play(
 
     A row of ``graph`` holds a node's successors, then its action. With none, beliefs are kept.
     """
+    keep_compact()
     dynamics, work = world.dynamics, 0
     step, state, node, size = cursor[_STEP], cursor[_STATE], cursor[_NODE], cursor[_SIZE]
     last_layer = (vectors.first.size - 1) // vectors.n_blocks - 1

@@ -11,6 +11,7 @@ import numpy as np
 from valuefn.core.arrays import Actions, Floats
 from valuefn.core.jit import helper, kernel, larger
 from valuefn.core.run import Run
+from valuefn.pomdp.compact import keep_compact
 from valuefn.pomdp.dynamics import Dynamics
 from valuefn.pomdp.exact.pruning import BUDGET, CANCELLED, Pool, compare, prune, swap
 from valuefn.pomdp.model import POMDP
@@ -100,6 +101,7 @@ def _project(
     dynamics: Dynamics, old: Floats, action: int, signal: int, low: int, pool: Pool
 ) -> bool:
     """Write what each old vector adds if it follows an observation; False if none can occur."""
+    keep_compact()
     n_states, possible = old.shape[1], False
     for target in range(n_states):
         seen, pool.belief[target] = dynamics.sensor_row[target, action], 0.0
@@ -126,6 +128,7 @@ def _back_up(dynamics: Dynamics, old: Floats, margin: float, pool: Pool) -> tupl
     The pool holds the finished actions, then the sums so far, one observation's terms, and the
     new sums.
     """
+    keep_compact()
     vectors, plans = pool.vectors, pool.plans
     done, worst = int(np.int64(0)), 0.0
     for action in range(dynamics.row.shape[1]):

@@ -13,6 +13,7 @@ import numpy as np
 
 from valuefn.core.arrays import Actions, Floats, Ints
 from valuefn.core.jit import helper, kernel, larger, vector_kernel
+from valuefn.pomdp.compact import keep_compact
 
 #: Positions in `Pool.meter`: the work that is left, and whether another thread has said to stop.
 BUDGET, CANCELLED = range(2)
@@ -164,6 +165,7 @@ def prune(low: int, high: int, margin: float, pool: Pool) -> tuple[int, float]:
 
     Returns where they end, or -1 if the meter stopped it; and the most that is lost anywhere.
     """
+    keep_compact()
     vectors, size = pool.vectors, pool.vectors.shape[1]
     kept, loss, n_mixtures, slots = low, 0.0, 0, len(pool.mixtures) - 1
     for state in range(size):
@@ -207,6 +209,7 @@ def compare(
 
     With ``skip_own`` the two are one set, and those that rise by at most ``margin`` leave it.
     """
+    keep_compact()
     count = len(others)
     for k in range(count):
         hold(others[k], k, pool)

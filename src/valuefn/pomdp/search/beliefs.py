@@ -9,6 +9,7 @@ import numpy as np
 from valuefn.core.arrays import Floats, Indices, Ints
 from valuefn.core.jit import helper, kernel
 from valuefn.core.rounding import UNIT
+from valuefn.pomdp.compact import keep_compact
 from valuefn.pomdp.search.store import ENTRIES, NODES, STORED, Tree
 
 #: Beliefs merge if their entries agree to this many roundings. The proof allows for it.
@@ -32,6 +33,7 @@ def node_for(
 
     With ``store``, the node that is returned has its entries stored.
     """
+    keep_compact()
     mixed = np.uint64(0)
     for i in range(states.size):
         key = np.uint64(np.int64(weights[i] * 1.234567e15) >> 20) * np.uint64(0xBF58476D1CE4E5B9)

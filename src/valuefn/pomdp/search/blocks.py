@@ -12,6 +12,7 @@ import numpy as np
 
 from valuefn.core.arrays import Actions, Ints
 from valuefn.core.jit import helper, kernel
+from valuefn.pomdp.compact import keep_compact
 from valuefn.pomdp.dynamics import Dynamics
 from valuefn.pomdp.model import POMDP
 
@@ -80,6 +81,7 @@ def _join(
 
     ``counts`` holds the place in the queue, its length, the slots used and whether to pass again.
     """
+    keep_compact()
     work = 0
     while counts[0] < counts[1]:
         state = queue[counts[0]]

@@ -12,6 +12,7 @@ import numpy as np
 
 from valuefn.core.arrays import Actions, Floats, Ints
 from valuefn.core.jit import kernel
+from valuefn.pomdp.compact import keep_compact
 from valuefn.pomdp.search.store import Lower, Records
 
 _UNSEEN, _NEEDED = -1, -2
@@ -73,6 +74,7 @@ def _close(
     cursor: Ints,
 ) -> None:
     """Go from new vectors to old. ``cursor`` has the place, where to return to, and the work."""
+    keep_compact()
     pause = cursor[2] + _PAUSE
     while cursor[0] >= 0 and cursor[2] < pause:
         number = cursor[0]
@@ -127,6 +129,7 @@ def copy_entries(
     source: Floats, starts: Ints, sizes: Ints, out: Floats, places: Ints, strides: Ints, less: float
 ) -> None:
     """Copy runs of ``source``, each to its place with its stride. ``out`` may be ``source``."""
+    keep_compact()
     for run in range(starts.size):
         for i in range(sizes[run]):
             out[places[run] + i * strides[run]] = source[starts[run] + i] - less

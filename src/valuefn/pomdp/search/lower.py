@@ -12,6 +12,7 @@ from numba.extending import intrinsic
 
 from valuefn.core.arrays import Actions, Floats, Indices, Ints
 from valuefn.core.jit import helper, kernel
+from valuefn.pomdp.compact import keep_compact
 from valuefn.pomdp.dynamics import Dynamics
 from valuefn.pomdp.search.store import LANES, TILE_VALUES, TILES, VECTORS, WORK, Lower, Records
 
@@ -60,6 +61,7 @@ def raise_lower(
     node: Any, states: Indices, weights: Floats, lower: Lower, block: Any, counts: Ints
 ) -> None:
     """Try at a belief the vectors that it has not met."""
+    keep_compact()
     number = block.last_tile
     while number >= 0:
         tile = lower.tiles[number]
@@ -83,6 +85,7 @@ def fill_vector(
 
     ``ahead`` holds each next state's value, then the number of the call that worked it out.
     """
+    keep_compact()
     vector = lower.vectors[number]
     block, action, stamp = blocks[vector.block], vector.action, float(counts[WORK] + 1)
     last_row, total, work = -1, 0.0, block.size + 1
@@ -110,6 +113,7 @@ def fill_vector(
 @kernel
 def enlist(numbers: Actions, lower: Lower, blocks: Records, counts: Ints) -> None:
     """Copy vectors into the tiles, oldest first. They must be newer than those there."""
+    keep_compact()
     for number in numbers:
         vector = lower.vectors[number]
         block = blocks[vector.block]

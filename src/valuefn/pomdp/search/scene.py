@@ -10,7 +10,7 @@ import numpy as np
 from valuefn.core.arrays import Actions, Floats, Ints
 from valuefn.pomdp.dynamics import Branches, Dynamics
 from valuefn.pomdp.search import store
-from valuefn.pomdp.search.store import Lower, Mixer, Records, Tree, Upper
+from valuefn.pomdp.search.store import Lower, Records, Tree, Upper
 
 
 class Walk(NamedTuple):
@@ -58,7 +58,6 @@ def _example() -> Scene:
             of(store.POINT),
             floats,
             floats,
-            Mixer(floats, numbers, matrix, floats, numbers),
         ),
         Walk(of(store.EDGE), numbers, floats, of(store.BLOCK), cube, numbers, matrix),
         Branches(floats, indices, indices, indices, floats, floats, indices),

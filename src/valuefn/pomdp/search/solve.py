@@ -17,14 +17,15 @@ from valuefn.pomdp.search.beliefs import MERGED_ROUNDINGS
 from valuefn.pomdp.search.blocks import find_blocks
 from valuefn.pomdp.search.state import Search
 from valuefn.pomdp.search.store import DEPTH, TRIALS, VALUES, WORK
-from valuefn.pomdp.search.trials import DRAWN, HOPEFUL, MIXING, ON_POLICY
+from valuefn.pomdp.search.trials import DRAWN, HOPEFUL, ON_POLICY
 from valuefn.pomdp.solution import POMDPSolution
 
 #: How a trial chooses its way, and the share of the gap that it aims to leave.
-_STYLES = (HOPEFUL, 0.85), (DRAWN, 0.1), (ON_POLICY, 0.1), (MIXING, 0.8)
+_STYLES = (HOPEFUL, 0.9), (DRAWN, 0.1), (ON_POLICY, 0.1)
 _LEAST_WORK, _MOST_WORK = 50_000, 4_000_000  # of one call of the kernel
 #: The share of the gap that may be given up for a smaller policy.
 _THINNING = 0.002
+_SETUP_SECONDS = 8e-8  # for each state and action, once the first bounds are known
 _COPY_SECONDS = 4e-9  # to lay out one entry of the policy at the end
 
 
@@ -32,9 +33,9 @@ def solve_by_search(
     model: POMDP, initial: POMDPSolution | None, run: Run, most_bytes: float
 ) -> POMDPSolution:
     def late(share: float) -> bool:
-        return run.seconds >= share * run.time_limit
+        return run.seconds + _SETUP_SECONDS * model._dynamics.row.size >= share * run.time_limit
 
-    blocks = find_blocks(model, lambda: late(0.25))
+    blocks = find_blocks(model, lambda: late(0.6))
     n_terms = model._dynamics.n_terms() + 4 * int(np.diff(blocks.first).max())
     slack = informed.rounding(model, n_terms + model.n_observations + MERGED_ROUNDINGS)
     bounds = Bounds(model, run, slack)
@@ -49,7 +50,7 @@ def solve_by_search(
         model._dynamics,
         informed.INFORMED,
         accuracy,
-        lambda: late(0.6),
+        lambda: late(0.75),
         informed.FIRST_BOUNDS_WORK,
         run.threads,
     )
@@ -61,7 +62,7 @@ def solve_by_search(
     duration, (least, most) = model._duration(), search.bounds()
     margin = _THINNING * max(most - least, 0.0) / (duration + 1)
     floor = model._reward_range[0] * duration
-    vectors, graph = search.policy(margin, margin * duration + slack / 2, floor, lambda: late(1.0))
+    vectors, graph = search.policy(margin, margin * duration + slack / 2, floor, run.out_of_time)
     _note(search, bounds)
     return bounds.result(POMDPSolution, "point_based", graph, vectors, 0.0)
 

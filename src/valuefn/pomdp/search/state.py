@@ -8,6 +8,7 @@ import numpy as np
 
 from valuefn.core.arrays import Actions, Floats, Ints
 from valuefn.core.jit import kernel
+from valuefn.pomdp.compact import keep_compact
 from valuefn.pomdp.dynamics import Branches
 from valuefn.pomdp.graph import PolicyGraph
 from valuefn.pomdp.informed import best_by_state
@@ -17,7 +18,6 @@ from valuefn.pomdp.search.beliefs import entries, node_for, rehash
 from valuefn.pomdp.search.blocks import Blocks
 from valuefn.pomdp.search.closure import copy_entries, renumbering, stand_ins
 from valuefn.pomdp.search.lower import enlist, raise_lower
-from valuefn.pomdp.search.mixing import blank_mixer
 from valuefn.pomdp.search.scene import Scene, Walk
 from valuefn.pomdp.search.store import LANES, Lower, Records, Store, Tree, Upper
 from valuefn.pomdp.search.trials import search
@@ -72,7 +72,6 @@ class Search:
             points,
             np.zeros(n_states),
             np.empty(n_actions),
-            blank_mixer(n_states),
         )
         self._out = Branches.blank(self._dynamics, model._sensor_size)
         self._roots = np.zeros(model._roots[0].size, at.EDGE)
@@ -302,6 +301,7 @@ class Search:
 @kernel
 def _raise_all(numbers: Ints, tree: Tree, lower: Lower, blocks: Records, counts: Ints) -> int:
     """Bring stored nodes up to date with the vectors, for a while; return how many."""
+    keep_compact()
     pause = counts[at.WORK] + 2_000_000
     for done in range(numbers.size):
         node = tree.nodes[numbers[done]]
@@ -314,6 +314,7 @@ def _raise_all(numbers: Ints, tree: Tree, lower: Lower, blocks: Records, counts:
 
 @kernel
 def _relink(points: Records, tree: Tree, corners: Floats, blocks: Records, moved: bool) -> None:
+    keep_compact()
     for number in range(points.size):
         point = points[number]
         if moved:

@@ -78,17 +78,6 @@ class Upper(NamedTuple):
     points: Records
     dense: Floats  # all zero between calls
     sums: Floats
-    mixer: Mixer
-
-
-class Mixer(NamedTuple):
-    """Room for the simplex method. ``table`` is the inverse of the basis, then the shares."""
-
-    prices: Floats
-    place: Actions
-    table: Floats
-    column: Floats
-    basis: Actions
 
 
 class Store:

@@ -13,6 +13,7 @@ import numpy as np
 from valuefn.core.arrays import Ints
 from valuefn.core.jit import helper, kernel, larger, routine
 from valuefn.core.sampling import uniform
+from valuefn.pomdp.compact import keep_compact
 from valuefn.pomdp.dynamics import Dynamics, branch
 from valuefn.pomdp.search.beliefs import NEGLIGIBLE, entries, node_for
 from valuefn.pomdp.search.lower import enlist, fill_vector, raise_lower
@@ -35,8 +36,7 @@ from valuefn.pomdp.search.upper import add_point, column_means, lower_upper
 
 #: How a trial goes on: to the action and observation that hold up the upper bound; by that
 #: action and a drawn observation; or by the present policy's action and a drawn observation.
-#: `MIXING` is `DRAWN` with tighter and dearer upper bounds.
-HOPEFUL, DRAWN, ON_POLICY, MIXING = range(4)
+HOPEFUL, DRAWN, ON_POLICY = range(3)
 
 #: A trial keeps no gain so small that all like it could add up to less than this share of its aim.
 _WORTHWHILE = 0.01
@@ -59,6 +59,7 @@ def search(
         ambition: The share of the gap at the start that a trial aims to leave.
         noise: An improvement that is too small to be worth keeping.
     """
+    keep_compact()
     dynamics, tree, _, upper, walk, out, counts = scene
     while counts[WORK] < last_work:
         for count in range(limits.size):
@@ -114,6 +115,7 @@ def search(
 @helper
 def _pick(edges: Records, nodes: Records, enough: float, style: int, counts: Ints) -> int:
     """Choose among the edges whose gap is more than enough; -1 if there is none."""
+    keep_compact()
     chosen, most = -1, 0.0
     for k in range(edges.size):
         node = nodes[edges[k].node]
@@ -138,6 +140,7 @@ def _update(
     scene: Scene,
 ) -> int:
     """Back up a stored belief's upper bound, and its lower if ``rising``. Return where to go."""
+    keep_compact()
     dynamics, tree, lower, upper, walk, _, counts = scene
     node, n_actions = tree.nodes[number], walk.done.size
     states, weights = entries(tree, number)
@@ -175,7 +178,7 @@ def _update(
             break
         walk.done[action] = 1
         choice = choices[action]
-        _refresh(number, action, both, style == MIXING, scene)
+        _refresh(number, action, both, scene)
         if choice.lower > most:
             best, most = action, choice.lower
     if choices[top].upper < node.upper - noise:
@@ -191,10 +194,10 @@ def _refresh(
     number: int,
     action: int,
     both: bool,
-    mix: bool,
     scene: Scene,
 ) -> None:
     """Bring the lower bound of an action up to date, or ``both``."""
+    keep_compact()
     dynamics, tree, lower, upper, walk, out, counts = scene
     choice = tree.choices[tree.nodes[number].choices + action]
     states, weights = entries(tree, number)
@@ -237,7 +240,7 @@ def _refresh(
         raise_lower(child, states, weights, lower, walk.blocks[child.block], counts)
         least += edge.chance * child.lower
         if both:
-            lower_upper(child, states, weights, tree, upper, walk.blocks[child.block], mix, counts)
+            lower_upper(child, states, weights, tree, upper, walk.blocks[child.block], counts)
             most += edge.chance * child.upper
     counts[WORK] += 30 * choice.count + 30
     choice.lower = choice.reward + dynamics.discount * least
@@ -257,6 +260,7 @@ def _add_vector(
     walk: Walk,
     counts: Ints,
 ) -> None:
+    keep_compact()
     number = counts[VECTORS]
     vector = lower.vectors[number]
     vector.start, vector.block, vector.action = counts[VALUES], node.block, action

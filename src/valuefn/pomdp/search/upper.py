@@ -9,7 +9,7 @@ import numpy as np
 
 from valuefn.core.arrays import Floats, Indices, Ints
 from valuefn.core.jit import helper, kernel, larger
-from valuefn.pomdp.search.mixing import MOST_MIXED, mixed_gain
+from valuefn.pomdp.compact import keep_compact
 from valuefn.pomdp.search.store import POINTS, WORK, Records, Tree, Upper
 
 
@@ -35,13 +35,13 @@ def lower_upper(
     tree: Tree,
     upper: Upper,
     block: Any,
-    mix: bool,
     counts: Ints,
 ) -> None:
     """Try at a belief the points that it has not met.
 
     If a belief is a share of a point plus a rest, convexity bounds its value by theirs.
     """
+    keep_compact()
     if node.upper == math.inf:
         column_means(states, weights, upper.informed, upper.sums)
         node.upper = -math.inf
@@ -51,14 +51,13 @@ def lower_upper(
     number = block.last_point
     if number < node.seen_points:
         return
-    mix &= 2 <= states.size <= MOST_MIXED
     dense, level, support, work = upper.dense, 0.0, np.uint64(0), 2 * states.size
     for i in range(states.size):
         dense[states[i]] = weights[i]
         level += weights[i] * upper.corners[states[i]]
         support |= _support_bit(states[i])
     drop = known = larger(level - node.upper, 0.0)
-    while number >= node.seen_points and not mix:
+    while number >= node.seen_points:
         point = upper.points[number]
         number = point.previous
         work += 2
@@ -76,10 +75,6 @@ def lower_upper(
         drop = larger(drop, share * point.gain)
     for state in states:
         dense[state] = 0.0
-    if mix:
-        newest = int(np.int64(block.last_point))
-        stored = upper.points, tree.states, tree.weights
-        drop = larger(drop, mixed_gain(states, weights, newest, *stored, upper.mixer, counts))
     if drop > known:
         node.upper = level - drop
         if node.point >= 0 and node.upper < upper.points[node.point].value - 1e-9 * drop:
@@ -91,6 +86,7 @@ def lower_upper(
 @helper
 def add_point(number: int, tree: Tree, upper: Upper, block: Any, counts: Ints) -> None:
     """Let other beliefs use the upper bound of a stored one."""
+    keep_compact()
     node, point = tree.nodes[number], upper.points[counts[POINTS]]
     if node.point >= 0:
         upper.points[node.point].gain = 0.0
@@ -116,6 +112,7 @@ def spread_gains(
 
     Where beliefs recur, this carries a gain to all that lead to it, with no search.
     """
+    keep_compact()
     most = 0.0
     for number in range(counts[POINTS] - 1, -1, -1):
         point = points[number]
