@@ -21,7 +21,7 @@ from valuefn.pomdp.search.trials import DRAWN, HOPEFUL, ON_POLICY
 from valuefn.pomdp.solution import POMDPSolution
 
 #: How a trial chooses its way, and the share of the gap that it aims to leave.
-_STYLES = (HOPEFUL, 0.9), (DRAWN, 0.1), (ON_POLICY, 0.1)
+_STYLES = (HOPEFUL, 0.95), (DRAWN, 0.2), (ON_POLICY, 0.1)
 _LEAST_WORK, _MOST_WORK = 50_000, 4_000_000  # of one call of the kernel
 #: The share of the gap that may be given up for a smaller policy.
 _THINNING = 0.002
