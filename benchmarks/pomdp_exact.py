@@ -1,6 +1,7 @@
 """Incremental pruning, against the recorded times of pomdp-solve."""
 
 import math
+from functools import partial
 
 import valuefn as vf
 from benchmarks.pomdp_cases import FOLDER, recorded
@@ -16,17 +17,16 @@ def run():
         for name, seconds in _UNTIL_SETTLED.items()
     ]
     cases += (tuple(case.values()) for case in recorded("answers_finite_horizon.tsv"))
-    header("Model", "Horizon", "pomdp-solve, ms", "valuefn, ms", "Ratio", "Its vectors", "Ours")
+    times = "pomdp-solve, ms", "Solve, ms", "Ratio", "Load and solve, ms", "Ratio"
+    header("Model", "Horizon", *times, "Its vectors", "Ours")
     for name, horizon, value, vectors, theirs in cases:
-        steps = horizon and int(horizon)
-
-        # Its times are of the whole program, so ours include reading the file.
-        def solve(path, steps=steps):
-            return vf.solve(vf.load(path, horizon=steps), "exact", threads=1)
-
-        ours = Entry("valuefn", lambda name=name: FOLDER / name, solve)
-        solution = ours.once()[1]
+        load = partial(vf.load, FOLDER / name, horizon=horizon and int(horizon))
+        solve = partial(vf.solve, method="exact", threads=1)
+        alone = Entry("solve", load, solve)
+        whole = Entry("load and solve", tuple, lambda _, entry=alone: entry.call(entry.prepare()))
+        solution = alone.once()[1]
         assert math.isclose(abs(solution.value), abs(float(value)), rel_tol=2e-8, abs_tol=1e-9)
-        (seconds,) = take_turns([ours], budget=0.1)
-        times = milliseconds(float(theirs)), milliseconds(seconds), f"{float(theirs) / seconds:.1f}"
-        row(name.removesuffix(".pomdp"), horizon or "none", *times, vectors, solution.n_vectors)
+        cells = [milliseconds(float(theirs))]
+        for seconds in take_turns([alone, whole], budget=0.15):
+            cells += milliseconds(seconds), f"{float(theirs) / seconds:.1f}"
+        row(name.removesuffix(".pomdp"), horizon or "none", *cells, vectors, solution.n_vectors)
