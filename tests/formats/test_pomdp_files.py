@@ -2,6 +2,7 @@ import gzip
 import json
 import re
 import tracemalloc
+from typing import get_args
 from xml.etree import ElementTree
 
 import numpy as np
@@ -14,6 +15,7 @@ import valuefn as vf
 from valuefn.cli import main
 from valuefn.formats.options import Options
 from valuefn.formats.pomdp import factored, text
+from valuefn.pomdp.family import POMDPMethod
 
 HEAD = "discount: 0.5\nstates: a b\nactions: x\nobservations: p q\n"
 VALID = HEAD + "T: * identity\nO: * uniform\n"
@@ -244,7 +246,8 @@ def test_the_command_solves_a_file_and_fails_only_against_a_stated_tolerance(roo
     found = json.loads(run("solve", "--json").stdout)
     assert found["lower"] <= 19.37136837 <= found["upper"]
     assert "First action: 'open-right'" in run("solve", "--start", "tiger-left").stdout
-    assert run("solve", "--time-limit", "0").exit_code == 0
+    for method in get_args(POMDPMethod):
+        assert run("solve", "--method", method, "--time-limit", "0").exit_code == 0
     assert run("solve", "--time-limit", "0", "--tol", "0.01").exit_code == 3
     for wrong in (
         ["--discount", "1"],

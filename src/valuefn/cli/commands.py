@@ -22,11 +22,8 @@ _METHODS = (
     "policy_iteration",
     "modified_policy_iteration",
     "linear_program",
-    "point_based",
-    "exact",
-    "qmdp",
-    "fib",
 )
+_POMDP_METHODS = "point_based", "exact", "qmdp", "fib"
 _POLICY_HELP = "A table of state and action, or a saved solution; for a POMDP also .alpha or .pg."
 
 _common_options = together(
@@ -34,7 +31,9 @@ _common_options = together(
     click.option("--json", "as_json", is_flag=True, help="Print one JSON object instead."),
 )
 _solver_options = together(
-    click.option("--method", type=click.Choice(_METHODS), default="auto", show_default=True),
+    click.option(
+        "--method", type=click.Choice(_METHODS + _POMDP_METHODS), default="auto", show_default=True
+    ),
     click.option("--tol", type=float, help="The largest error allowed in any value."),
     click.option(
         "--time-limit",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 import re
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,7 +33,7 @@ class Tokens:
         text, cursor = np.frombuffer(data, np.uint8), np.zeros(1, np.int64)
         room = min(_BATCH, len(data) + 1)
         batch = np.empty(room, np.uint8), np.empty(room), np.empty(room, np.uint32)
-        parts = []
+        parts: list[list[NDArray[Any]]] = []
         while cursor[0] < text.size:
             count = _scan(text, cursor, *batch, _POWERS)
             parts.append([column[:count].copy() for column in batch])
