@@ -28,7 +28,10 @@ class Tokens:
 
     def __init__(self, data: bytes) -> None:
         if not data.isascii() or b"\0" in data:
-            data = b"".join(text_blocks(io.BytesIO(data), "The file")).replace(b"\xc2\xa0", b" ")
+            try:
+                data = b"".join(text_blocks(io.BytesIO(data), "")).replace(b"\xc2\xa0", b" ")
+            except ModelError:  # its advice is for tables
+                raise ModelError("The file is damaged, or is not text. Save it as UTF-8.") from None
         self.data = data
         text, cursor = np.frombuffer(data, np.uint8), np.zeros(1, np.int64)
         room = min(_BATCH, len(data) + 1)
