@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import importlib
 from typing import TYPE_CHECKING
+
+from valuefn.core.lazy import lazy_names
 
 if TYPE_CHECKING:
     from valuefn import features, gallery, learn
@@ -39,56 +40,36 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 
-# Importing NumPy and Numba takes half a second, so each name is loaded when it is first used.
 _HOMES = {
-    "ConvergenceError": "core.errors",
-    "ModelError": "core.errors",
-    "Controller": "core.protocols",
-    "Policy": "core.protocols",
-    "Progress": "core.run",
-    "Simulation": "core.transitions",
-    "Transitions": "core.transitions",
-    "Simulator": "core.simulator",
-    "LinearSystem": "linear.system",
-    "LQR": "linear.control.model",
-    "LQG": "linear.control.model",
-    "LQRSolution": "linear.control.solution",
-    "LQGSolution": "linear.control.solution",
-    "LQGController": "linear.control.solution",
-    "SteadyFilter": "linear.control.steady_filter",
-    "steady_state_filter": "linear.control.steady_filter",
-    "LinearFit": "linear.estimation.fitting",
-    "fit_linear": "linear.estimation.fitting",
-    "StateEstimates": "linear.estimation.kalman",
-    "kalman_filter": "linear.estimation.kalman",
-    "kalman_smoother": "linear.estimation.kalman",
-    "NoiseFit": "linear.estimation.noise",
-    "fit_noise": "linear.estimation.noise",
-    "KalmanFilter": "linear.estimation.online",
-    "MDPEvaluation": "mdp.evaluation",
-    "MDP": "mdp.model",
-    "MDPSolution": "mdp.solution",
-    "load": "formats.files",
-    "load_policy": "formats.files",
-    "save": "formats.files",
-    "evaluate": "verbs",
-    "simulate": "verbs",
-    "solve": "verbs",
-    "ControlProblem": "nonlinear.problem",
-    "ControlSolution": "nonlinear.solution",
-    "Trajectory": "nonlinear.solution",
-    "MPC": "nonlinear.mpc",
-    "linearize": "nonlinear.linearize",
-    "rk4": "nonlinear.integration",
-    "ImplicitMDP": "implicit.model",
-    "ImplicitSolution": "implicit.solution",
-    "RTDPSolution": "implicit.solution",
-    "POMDP": "pomdp.model",
-    "POMDPSolution": "pomdp.solution",
-    "POMDPEvaluation": "pomdp.solution",
-    "BeliefController": "pomdp.solution",
-    "PolicyGraph": "pomdp.graph",
-    "POMDPSimulation": "pomdp.simulation",
+    "core.errors": ["ConvergenceError", "ModelError"],
+    "core.protocols": ["Controller", "Policy"],
+    "core.run": ["Progress"],
+    "core.simulator": ["Simulator"],
+    "core.transitions": ["Simulation", "Transitions"],
+    "formats.files": ["load", "load_policy", "save"],
+    "implicit.model": ["ImplicitMDP"],
+    "implicit.solution": ["ImplicitSolution", "RTDPSolution"],
+    "linear.control.model": ["LQG", "LQR"],
+    "linear.control.solution": ["LQGController", "LQGSolution", "LQRSolution"],
+    "linear.control.steady_filter": ["SteadyFilter", "steady_state_filter"],
+    "linear.estimation.fitting": ["LinearFit", "fit_linear"],
+    "linear.estimation.kalman": ["StateEstimates", "kalman_filter", "kalman_smoother"],
+    "linear.estimation.noise": ["NoiseFit", "fit_noise"],
+    "linear.estimation.online": ["KalmanFilter"],
+    "linear.system": ["LinearSystem"],
+    "mdp.evaluation": ["MDPEvaluation"],
+    "mdp.model": ["MDP"],
+    "mdp.solution": ["MDPSolution"],
+    "nonlinear.integration": ["rk4"],
+    "nonlinear.linearize": ["linearize"],
+    "nonlinear.mpc": ["MPC"],
+    "nonlinear.problem": ["ControlProblem"],
+    "nonlinear.solution": ["ControlSolution", "Trajectory"],
+    "pomdp.graph": ["PolicyGraph"],
+    "pomdp.model": ["POMDP"],
+    "pomdp.simulation": ["POMDPSimulation"],
+    "pomdp.solution": ["BeliefController", "POMDPEvaluation", "POMDPSolution"],
+    "verbs": ["evaluate", "simulate", "solve"],
 }
 
 __all__ = [
@@ -146,15 +127,5 @@ __all__ = [
 ]
 
 
-def __dir__() -> list[str]:
-    return sorted(__all__)
-
-
 if not TYPE_CHECKING:  # hidden, so that a type checker still catches a misspelt name
-
-    def __getattr__(name):
-        if name not in __all__:
-            raise AttributeError(f"module 'valuefn' has no attribute {name!r}")
-        module = importlib.import_module(f"valuefn.{_HOMES.get(name, name)}")
-        globals()[name] = found = getattr(module, name) if name in _HOMES else module
-        return found
+    __getattr__, __dir__ = lazy_names(globals(), _HOMES)

@@ -13,6 +13,7 @@ import valuefn as vf
 from valuefn.cli import output
 from valuefn.cli.failures import BadInput, NotConverged
 from valuefn.cli.inputs import FILE, Source, is_pomdp, model_options, together
+from valuefn.cli.logs import LOG_METHODS, evaluate_log
 from valuefn.formats import load_policy, registry
 from valuefn.formats.disk import suffix
 
@@ -31,9 +32,6 @@ _common_options = together(
     click.option("--json", "as_json", is_flag=True, help="Print one JSON object instead."),
 )
 _solver_options = together(
-    click.option(
-        "--method", type=click.Choice(_METHODS + _POMDP_METHODS), default="auto", show_default=True
-    ),
     click.option("--tol", type=float, help="The largest error allowed in any value."),
     click.option(
         "--time-limit",
@@ -56,10 +54,15 @@ _solver_options = together(
 
 @click.command()
 @model_options
+@click.option(
+    "--method", type=click.Choice(_METHODS + _POMDP_METHODS), default="auto", show_default=True
+)
 @click.option("--max-memory", type=float, metavar="MB", help="For a POMDP. Default: 2 GiB.")
+@click.option("--mpi", is_flag=True, help="Share a .npz model among the ranks of mpiexec.")
 @_solver_options
 def solve(
     max_memory: float | None,
+    mpi: bool,
     method: Any,
     tol: float | None,
     time_limit: float | None,
@@ -75,6 +78,11 @@ def solve(
     probability, and reward or cost; or a .npz, .drn, .pomdp, .mdp or .pomdpx file.
     """
     source = Source(**given)
+    if mpi:
+        from valuefn.cli.ranks import solve_on_ranks
+
+        solve_on_ranks(source, method, tol, time_limit, threads, destination, as_json)
+        return
     source.prepare_output(destination, vf.MDPSolution if source.is_table else None)
     model = source.read_model()
     source.prepare_output(destination, vf.POMDPSolution if is_pomdp(model) else vf.MDPSolution)
@@ -94,10 +102,13 @@ def solve(
 
 @click.command()
 @model_options
-@click.option("--policy", type=FILE, required=True, help=_POLICY_HELP)
+@click.option("--policy", type=FILE, help=f"{_POLICY_HELP} Without it, MODEL is a log.")
+@click.option(
+    "--method", type=click.Choice(_METHODS + _POMDP_METHODS + LOG_METHODS), default="auto"
+)
 @_solver_options
 def evaluate(
-    policy: str,
+    policy: str | None,
     method: Any,
     tol: float | None,
     time_limit: float | None,
@@ -107,8 +118,14 @@ def evaluate(
     as_json: bool,
     **given: Any,
 ) -> None:
-    """Score a policy on MODEL against the best one."""
+    """Score a policy on MODEL against the best one, or estimate values from a log.
+
+    A log is a table with the columns state, reward or cost, next_state and terminated.
+    """
     source = Source(**given)
+    if policy is None:
+        evaluate_log(source, method, destination, show_all, as_json, tol=tol, time_limit=time_limit)
+        return
     source.prepare_output(destination, vf.MDPEvaluation if source.is_table else None, policy)
     model = source.read_model()
     kind: type = vf.POMDPEvaluation if is_pomdp(model) else vf.MDPEvaluation

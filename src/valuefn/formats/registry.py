@@ -44,6 +44,7 @@ _WRITERS = (
     Writer("table_export.write_model", "MDP", _TABLES),
     Writer("results.write_policy", "MDPSolution", _TABLES),
     Writer("results.write_policy_json", "MDPSolution", (".json",)),
+    Writer("log_table.write_estimate", "Estimate", _TABLES),
     Writer("results.write_returns", "Simulation", _TABLES),
     Writer("results.write_returns_json", "Simulation", (".json",)),
     Writer("pomdp.writing.write_model", "POMDP", (".pomdp", ".pomdp.gz")),

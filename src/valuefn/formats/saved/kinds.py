@@ -14,8 +14,10 @@ from valuefn.formats.saved.record import Damaged, Record
 
 #: The package of a family's classes, and the module that has their ``KINDS``.
 _FAMILIES = {
+    "implicit": "valuefn.formats.saved.implicit",
     "linear": "valuefn.formats.saved.linear",
     "mdp": "valuefn.formats.saved.mdp",
+    "nonlinear": "valuefn.formats.saved.nonlinear",
     "pomdp": "valuefn.formats.saved.pomdp",
 }
 
