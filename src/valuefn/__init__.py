@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from valuefn.core.run import Progress
     from valuefn.core.simulator import Simulator
     from valuefn.core.transitions import Simulation, Transitions
+    from valuefn.distributed.blocks import MDPBlock
     from valuefn.formats.files import load, load_policy, save
     from valuefn.implicit.model import ImplicitMDP
     from valuefn.implicit.solution import ImplicitSolution, RTDPSolution
@@ -46,6 +47,7 @@ _HOMES = {
     "core.run": ["Progress"],
     "core.simulator": ["Simulator"],
     "core.transitions": ["Simulation", "Transitions"],
+    "distributed.blocks": ["MDPBlock"],
     "formats.files": ["load", "load_policy", "save"],
     "implicit.model": ["ImplicitMDP"],
     "implicit.solution": ["ImplicitSolution", "RTDPSolution"],
@@ -91,6 +93,7 @@ __all__ = [
     "LQRSolution",
     "LinearFit",
     "LinearSystem",
+    "MDPBlock",
     "MDPEvaluation",
     "MDPSolution",
     "ModelError",

@@ -20,6 +20,10 @@ if TYPE_CHECKING:
     from valuefn.core.sampling import Seed
     from valuefn.core.simulator import Simulator
     from valuefn.core.transitions import Simulation
+    from valuefn.distributed.blocks import MDPBlock
+    from valuefn.implicit.model import ImplicitMDP
+    from valuefn.implicit.solution import ImplicitSolution, RTDPSolution
+    from valuefn.implicit.sweeping import SweepMethod
     from valuefn.linear.control.model import LQG, LQR
     from valuefn.linear.control.simulation import AnyPolicy
     from valuefn.linear.control.solution import LinearSolution, LQGSolution, LQRSolution
@@ -45,6 +49,7 @@ if TYPE_CHECKING:
 _FAMILIES = {
     ("valuefn", "MDP"): "mdp.family",
     ("valuefn", "ImplicitMDP"): "implicit.family",
+    ("valuefn", "MDPBlock"): "distributed.family",
     ("valuefn", "LQR"): "linear.family",
     ("valuefn", "LQG"): "linear.family",
     ("valuefn", "ControlProblem"): "nonlinear.family",
@@ -101,6 +106,63 @@ def solve(
     threads: int | None = None,
     progress: ProgressOption = False,
 ) -> MDPSolution: ...
+@overload
+def solve(
+    model: MDP | ImplicitMDP,
+    method: Literal["rtdp"],
+    *,
+    tol: float | None = None,
+    time_limit: float | None = None,
+    max_iter: int | None = None,
+    threads: int | None = None,
+    progress: ProgressOption = False,
+    heuristic: Callable[[Any], float] | None = None,
+    max_states: int | None = None,
+) -> RTDPSolution: ...
+@overload
+def solve(
+    model: MDP,
+    method: SweepMethod = "auto",
+    *,
+    tol: float | None = None,
+    time_limit: float | None = None,
+    max_iter: int | None = None,
+    initial: ImplicitSolution | MDPSolution | ArrayLike | None = None,
+    threads: int | None = None,
+    progress: ProgressOption = False,
+    comm: Any,
+    gather: Literal[True] = True,
+) -> MDPSolution: ...
+@overload
+def solve(
+    model: MDP,
+    method: SweepMethod = "auto",
+    *,
+    tol: float | None = None,
+    time_limit: float | None = None,
+    max_iter: int | None = None,
+    initial: ImplicitSolution | MDPSolution | ArrayLike | None = None,
+    threads: int | None = None,
+    progress: ProgressOption = False,
+    comm: Any,
+    gather: Literal[False],
+) -> ImplicitSolution: ...
+@overload
+def solve(
+    model: ImplicitMDP | MDPBlock,
+    method: SweepMethod = "auto",
+    *,
+    tol: float | None = None,
+    time_limit: float | None = None,
+    max_iter: int | None = None,
+    initial: ImplicitSolution | MDPSolution | ArrayLike | None = None,
+    threads: int | None = None,
+    progress: ProgressOption = False,
+    heuristic: Callable[[Any], float] | None = None,
+    max_states: int | None = None,
+    comm: Any = None,
+    gather: bool = True,
+) -> ImplicitSolution: ...
 @overload
 def solve(
     model: ControlProblem,
@@ -206,6 +268,7 @@ def solve(
         (array([26.244, 29.484, 33.484]), 'wait')
     """
     home = _METHODS.get(method) if isinstance(method, str) else None
+    home = home if comm is None else "distributed.family"
     solver = importlib.import_module(f"valuefn.{home}").solve if home else _verb(model, "solve")
     options = _given(
         solver,
@@ -239,6 +302,18 @@ def evaluate(
     threads: int | None = None,
     progress: ProgressOption = False,
 ) -> MDPEvaluation: ...
+@overload
+def evaluate(
+    model: ImplicitMDP,
+    policy: PolicyLike,
+    *,
+    tol: float | None = None,
+    time_limit: float | None = None,
+    max_iter: int | None = None,
+    initial: ImplicitSolution | MDPSolution | ArrayLike | None = None,
+    threads: int | None = None,
+    progress: ProgressOption = False,
+) -> ImplicitSolution | MDPEvaluation: ...
 @overload
 def evaluate(model: ControlProblem, policy: ControlPolicy) -> Trajectory: ...
 @overload

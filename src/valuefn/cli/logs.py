@@ -10,7 +10,7 @@ import click
 import valuefn as vf
 from valuefn.cli.failures import BadInput
 from valuefn.cli.inputs import Source
-from valuefn.cli.output import _cell
+from valuefn.cli.output import cell
 from valuefn.formats import registry
 
 #: The choices of ``--method`` that only a log has.
@@ -101,7 +101,7 @@ def _text(summary: dict[str, Any], estimate: Any, data: vf.Transitions, show_all
     rows = [["state", noun, *list(numbers)[1:]]]
     for state in shown.tolist():
         cells = (f"{x[state]:{'.6g' if x.dtype.kind == 'f' else ','}}" for x in numbers.values())
-        rows.append([_cell(estimate.states[state]), *cells])
+        rows.append([cell(estimate.states[state]), *cells])
     first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
     lines = [f"Log: {len(data):,} steps in {summary['episodes']:,} episodes", ""]
     lines += ("  ".join([name.ljust(first), *map(str.rjust, rest, widths)]) for name, *rest in rows)

@@ -147,6 +147,9 @@ class IntegerTuples(Sequence[Any]):
         self.fields = fields
         self.example = example
 
+    def rows(self, span: slice) -> Ints:
+        return self.fields[span]
+
     def _label(self, row: list[int]) -> Any:
         if not isinstance(self.example, tuple):
             return row[0]
@@ -154,7 +157,7 @@ class IntegerTuples(Sequence[Any]):
 
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
-            return [self._label(row) for row in self.fields[index].tolist()]
+            return [self._label(row) for row in self.rows(index).tolist()]
         return self._label(self.fields[index].tolist())
 
     def __len__(self) -> int:

@@ -32,6 +32,7 @@ def load(
     reward: str | None = None,
     target: str | None = None,
     minimize: bool | None = None,
+    comm: Any = None,
 ) -> Any:
     """Read a model or a solution. The ending of the name tells the format.
 
@@ -47,6 +48,7 @@ def load(
         reward: For DRN, the name of a reward model.
         target: For DRN, the label of the states to reach.
         minimize: For DRN, whether the least total or probability is wanted, or the greatest.
+        comm: An MPI communicator. Each rank then reads only its block of a saved MDP.
 
     The other arguments are those of `MDP`.
 
@@ -57,6 +59,10 @@ def load(
         *(discount, horizon, average, start, terminal, final_values),
         *(rewards, sheet, reward, target, minimize),
     )
+    if comm is not None:
+        from valuefn.formats.saved.blocks import read_block
+
+        return read_block(path, options, comm)
     return registry.read(path, options)
 
 

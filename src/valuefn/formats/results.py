@@ -16,6 +16,8 @@ from valuefn.mdp.evaluation import MDPEvaluation
 from valuefn.mdp.solution import MDPSolution
 
 if TYPE_CHECKING:
+    from valuefn.implicit.solution import ImplicitSolution
+    from valuefn.nonlinear.solution import Trajectory
     from valuefn.pomdp.solution import POMDPEvaluation
 
 _RUN = "converged", "method", "iterations", "seconds"
@@ -52,7 +54,7 @@ def policy_columns(solution: MDPSolution, most: int | None = None) -> Columns:
     return {name: column for name, column in columns.items() if column is not None}
 
 
-def summary(solution: MDPSolution | POMDPEvaluation) -> dict[str, Any]:
+def summary(solution: MDPSolution | ImplicitSolution | POMDPEvaluation) -> dict[str, Any]:
     # For a given policy, the loss would take a solve that nobody asked for.
     extras = () if isinstance(solution, MDPEvaluation) else ("policy_loss_bound", "n_vectors")
     own = (name for name in extras if hasattr(solution, name))
@@ -88,6 +90,35 @@ def write_policy(solution: MDPSolution, path: str) -> None:
 
 def write_policy_json(solution: MDPSolution, path: str) -> None:
     _write_json(summary(solution), "policy", policy_columns(solution), path)
+
+
+def _tabulated_columns(solution: ImplicitSolution) -> Columns:
+    """A state that a search never reached has no row."""
+    values = solution.values.flat[: solution.policy.size]
+    rows = np.flatnonzero(~np.isnan(values))
+    steps, states = np.divmod(rows, len(solution.states))
+    actions = solution.policy.flat[rows]
+    return ({"step": steps} if solution.policy.ndim == 2 else {}) | {
+        "state": Coded(states, solution.states),
+        "action": Coded(np.where(actions < 0, EMPTY, actions), solution.actions),
+        "value": values[rows],
+    }
+
+
+def write_tabulated(solution: ImplicitSolution, path: str) -> None:
+    for labels in solution.states, solution.actions:
+        require_legible(labels, exactly=False)
+    write_table(_tabulated_columns(solution), path)
+
+
+def write_tabulated_json(solution: ImplicitSolution, path: str) -> None:
+    _write_json(summary(solution), "policy", _tabulated_columns(solution), path)
+
+
+def write_trajectory(trajectory: Trajectory, path: str) -> None:
+    write_table(
+        {str(name): column.to_numpy() for name, column in trajectory.to_frame().items()}, path
+    )
 
 
 def write_returns(data: Simulation, path: str) -> None:

@@ -29,16 +29,17 @@ class Box(IntegerTuples):
     def points(self, numbers: Any) -> Words:
         return np.stack(np.unravel_index(numbers, self.shape), axis=-1)
 
+    def rows(self, span: slice) -> Words:
+        return self.points(np.arange(*span.indices(len(self))))
+
     @property
     def fields(self) -> Words:  # type: ignore[override]
-        return self.points(np.arange(len(self)))
+        return self.rows(slice(None))
 
     def __getitem__(self, index: Any) -> Any:
-        numbers = range(len(self))[index]
-        if isinstance(numbers, range):
-            listed = np.arange(numbers.start, numbers.stop, numbers.step)
-            return [self._label(row) for row in self.points(listed).tolist()]
-        return self._label(self.points(numbers).tolist())
+        if isinstance(index, slice):
+            return super().__getitem__(index)
+        return self._label(self.points(range(len(self))[index]).tolist())
 
     def __len__(self) -> int:
         return math.prod(self.shape)

@@ -47,6 +47,7 @@ def back_up(
     sign: float,
     discount: float,
     base: Floats | None,
+    seen: Bools | None,
     values: Floats,
     out: Floats,
     choice: Actions,
@@ -94,6 +95,8 @@ def back_up(
                         place = place_of(reached, shape)
                         if place != OUTSIDE:
                             later = values[np.uint64(place)]
+                            if seen is not None:
+                                seen[place] = True
                         else:
                             total = math.nan  # a fault, unless a later outcome forbids the pair
                     magnitude += chance * abs(reward)

@@ -4,27 +4,29 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal, get_args
 
 import numpy as np
 
 from valuefn.core.arrays import Actions, Floats, as_floats, read_only
 from valuefn.core.errors import ModelError
-from valuefn.core.labels import sort_labels
+from valuefn.core.labels import Labels, sort_labels
 from valuefn.core.rounding import UNIT
 from valuefn.core.run import Run
 from valuefn.implicit.enumeration import compiled_if_possible
 from valuefn.implicit.model import ImplicitMDP
 from valuefn.implicit.solution import ImplicitSolution
-from valuefn.implicit.sweeps import GridOperator, PolicySweeps
+from valuefn.implicit.sweeps import GridOperator
 from valuefn.mdp.backward_induction import induct_backward
 from valuefn.mdp.build.names import state_values
 from valuefn.mdp.certificate import DiscountedProver
-from valuefn.mdp.driver import Answer, iterate
+from valuefn.mdp.driver import Answer, Method, iterate
+from valuefn.mdp.methods.policy_sweeps import PolicySweeps, no_improvement
 from valuefn.mdp.solution import MDPSolution
 from valuefn.mdp.solve import checked
 
-METHODS = "auto", "value_iteration", "modified_policy_iteration"
+SweepMethod = Literal["auto", "value_iteration", "modified_policy_iteration"]
+METHODS = get_args(SweepMethod)
 
 
 def sweep_grid(
@@ -47,12 +49,18 @@ def sweep_grid(
             return operator, _induct(model, operator, fixed, run)
         guess = None if initial is None else _on_grid(model, operator, initial, "initial")
         is_plain = method == "value_iteration" or fixed is not None
-        improve: Any = (lambda position: None) if is_plain else PolicySweeps(operator, run)
+        improve: Method = no_improvement if is_plain else PolicySweeps(operator, run)
         return operator, iterate(operator, DiscountedProver(model.discount), improve, guess, run)
 
     operator, answer = compiled_if_possible(model._rules, job)
-    name = method if model.horizon is None else "backward_induction"
-    return checked(_solution(model, list(operator.action_numbers), answer, name, run), answer, run)
+    actions, places = sort_labels(list(operator.action_numbers), "action")
+    if (places != np.arange(places.size)).any():
+        answer = answer._replace(actions=np.append(places, -1).astype(np.int32)[answer.actions])
+    terms = start_terms(model, np.atleast_2d(answer.values)[0], operator.span)
+    found = tabulated(
+        model.states, actions, model.minimize, answer, (terms, abs(terms)), method, run
+    )
+    return checked(found, answer, run)
 
 
 def _induct(model: ImplicitMDP, operator: GridOperator, fixed: Actions | None, run: Run) -> Answer:
@@ -70,45 +78,56 @@ def _induct(model: ImplicitMDP, operator: GridOperator, fixed: Actions | None, r
 
 
 def _on_grid(model: ImplicitMDP, operator: GridOperator, given: Any, name: str) -> Floats:
-    """Return values as rewards. A terminal state is worth 0, whatever was given."""
-    is_cost = model.minimize
-    if isinstance(given, ImplicitSolution | MDPSolution):
-        solved: Any = given if isinstance(given, ImplicitSolution) else given.model
-        first = np.nan_to_num(given.values.reshape(-1, len(solved.states))[0], posinf=0, neginf=0)
-        given, is_cost = first, solved.minimize
-        if solved.states != model.states:
-            known = zip(solved.states, first.tolist(), strict=True)
-            given = {state: value for state, value in known if state in model.states}
-            if not given:
-                raise ModelError("initial is the solution of a model with none of these states.")
-    elif not (callable(given) or isinstance(given, Mapping)):
-        given = as_floats(given, name=name)
-        given = given.ravel() if given.shape == model.shape else given
-    values = state_values(getattr(given, "py_func", given), model.states, name=name)
-    values *= -1.0 if is_cost else 1.0
+    """A terminal state is worth 0, whatever was given."""
+    values = as_rewards(given, model.states, model.minimize, name, operator.span)
     values[operator.terminal_states()] = 0.0
     return values
 
 
-def _solution(
-    model: ImplicitMDP, labels: list[Any], answer: Answer, method: str, run: Run
+def as_rewards(given: Any, states: Labels, minimize: bool, name: str, span: slice) -> Floats:
+    """Read the values of ``states[span]`` from a solution, a function, a dict or an array."""
+    if isinstance(given, ImplicitSolution | MDPSolution):
+        solved: Any = given if isinstance(given, ImplicitSolution) else given.model
+        first = np.nan_to_num(given.values.reshape(-1, len(solved.states))[0], posinf=0, neginf=0)
+        given, minimize = first, solved.minimize
+        if solved.states != states:
+            known = zip(solved.states, first.tolist(), strict=True)
+            given = {state: value for state, value in known if state in states}
+            if not given:
+                raise ModelError("initial is the solution of a model with none of these states.")
+    elif not (callable(given) or isinstance(given, Mapping)):
+        given = as_floats(given, name=name)
+        given = given.ravel() if given.shape == getattr(states.backing, "shape", None) else given
+    values = state_values(getattr(given, "py_func", given), states, name=name)[span]
+    return -values if minimize else values.copy()
+
+
+def start_terms(model: ImplicitMDP, values: Floats, span: slice) -> Floats:
+    """Return the value of each start state in ``span``, times its chance."""
+    chances = {model.states.index(state): chance for state, chance in model._start.items()}
+    own = range(span.start, span.stop)
+    return np.array([chance * values[k - span.start] for k, chance in chances.items() if k in own])
+
+
+def tabulated(
+    states: Labels,
+    actions: Labels,
+    minimize: bool,
+    answer: Answer,
+    start: tuple[Floats, Floats],
+    method: str,
+    run: Run,
 ) -> ImplicitSolution:
-    values, policy = answer.values, answer.actions
-    if model.minimize:
-        np.subtract(0.0, values, out=values)
-    actions, places = sort_labels(labels, "action")
-    if (places != np.arange(places.size)).any():
-        policy = np.append(places, -1).astype(np.int32)[policy]
-    first = values if model.horizon is None else values[0]
-    terms = [chance * first[model.states.index(state)] for state, chance in model._start.items()]
-    value = math.fsum(terms)
-    margin = answer.error + 128 * UNIT * math.fsum(map(abs, terms))
+    """``start`` has terms that add up to the reward from the start, and terms for their sizes."""
+    values = np.subtract(0.0, answer.values, out=answer.values) if minimize else answer.values
+    value = 0.0 - math.fsum(start[0]) if minimize else math.fsum(start[0])
+    margin = answer.error + 128 * UNIT * math.fsum(start[1])
     return ImplicitSolution(
-        states=model.states,
+        states=states,
         actions=actions,
-        minimize=model.minimize,
+        minimize=minimize,
         values=read_only(values),
-        policy=read_only(policy),
+        policy=read_only(answer.actions),
         value=value,
         lower=value - margin,
         upper=value + margin,
@@ -116,6 +135,6 @@ def _solution(
         policy_loss_bound=answer.loss,
         converged=answer.converged,
         iterations=int(run.iterations),
-        method=method,
+        method=method if values.ndim == 1 else "backward_induction",
         seconds=run.seconds,
     )

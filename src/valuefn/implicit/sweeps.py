@@ -1,4 +1,4 @@
-"""The Bellman operator of a model that is never stored, and a way to sweep it less."""
+"""The Bellman operator of a model that is never stored."""
 
 from __future__ import annotations
 
@@ -19,9 +19,8 @@ from valuefn.implicit.faults import outcomes_of, retrace
 from valuefn.implicit.jitting import NeedsPythonError, compiled_actions, labels_from_words
 from valuefn.implicit.model import ImplicitMDP
 from valuefn.implicit.sweep_loops import NO_CHOICE, Extremes, back_up, mark_terminal, write_chosen
-from valuefn.mdp.build.names import describe_pair, terminal_mask
-from valuefn.mdp.methods.forcing import Forcing
-from valuefn.mdp.operator import Change, Position
+from valuefn.mdp.build.names import describe_pair
+from valuefn.mdp.operator import Change
 
 _SAMPLED_STATES = 16
 _PYTHON_SLOWNESS = 100
@@ -41,9 +40,18 @@ class GridOperator:
     """
 
     def __init__(
-        self, model: ImplicitMDP, compiled: bool, threads: int, fixed: Actions | None = None
+        self,
+        model: ImplicitMDP,
+        compiled: bool,
+        threads: int,
+        fixed: Actions | None = None,
+        span: slice | None = None,
     ) -> None:
-        """With ``fixed`` choices, a row for each step or one for all, it evaluates that policy."""
+        """With ``fixed`` choices, a row for each step or one for all, it evaluates that policy.
+
+        With a ``span``, it sweeps and reports on those states only.
+        """
+        self.span, self.longest_row = span or slice(0, len(model._box)), 0
         self._model, self._box, self._is_compiled = model, model._box, compiled
         self.n_states, self.discount, self._fixed = len(model._box), model.discount, fixed
         self.choice = np.zeros(self.n_states, np.int32) if fixed is None else fixed[0].copy()
@@ -64,6 +72,7 @@ class GridOperator:
         )
         self._ended, self._is_terminal = ended, is_terminal
         self._base: Floats | None = None
+        self._seen: Bools | None = None
         listed = () if callable(rules.actions) else rules.actions
         self.action_numbers = {action: number for number, action in enumerate(listed)}
         self._work: dict[bool, int] = {}
@@ -75,20 +84,26 @@ class GridOperator:
         return other
 
     def terminal_states(self) -> Bools:
+        first, marks = self.span.start, np.zeros(self.span.stop - self.span.start, np.bool_)
         if self._is_terminal is None:
-            return self._ended if self._ended.size else np.zeros(self.n_states, np.bool_)
-        box, marks = self._box, np.zeros(self.n_states, np.bool_)
-        if not self._is_compiled:
-            return terminal_mask(self._is_terminal, self._model.states)
-        for low, high in split(self.n_states, 4 * self.n_states, 1):
-            point = box.points([low])
+            return self._ended[self.span] if self._ended.size else marks
+        box, loop = self._box, mark_terminal if self._is_compiled else mark_terminal.py_func
+        for low, high in split(marks.size, 4 * marks.size, 1):
+            point = box.points([first + low])
             try:
-                mark_terminal(point, self._is_terminal, box.example, box.shape, marks[low:high])
+                loop(point, self._is_terminal, box.example, box.shape, marks[low:high])
             except NumbaError:
                 raise
             except Exception as error:
                 raise self._fault(point, error) from error
         return marks
+
+    def reached(self, values: Floats, out: Floats) -> Bools:
+        """Sweep once, and return which states were read."""
+        self._seen = seen = np.zeros(self.n_states, np.bool_)
+        self.sweep(values, out, False)
+        self._seen = None
+        return seen
 
     def _block(self, low: int, high: int, run: Run | None, *arguments: Any) -> Extremes:
         if run is not None and run.out_of_time():
@@ -97,7 +112,9 @@ class GridOperator:
         loop = back_up if self._is_compiled else back_up.py_func
         try:
             with np.errstate(all="ignore"):
-                found: Extremes = loop(low, high, point, *self._arguments, self._base, *arguments)
+                found: Extremes = loop(
+                    low, high, point, *self._arguments, self._base, self._seen, *arguments
+                )
             if found[0]:
                 return found
         except NumbaError:
@@ -128,12 +145,14 @@ class GridOperator:
 
     def _blocks(self, is_fixed: bool, *arguments: Any) -> list[Block]:
         """Blocks must be short, for Ctrl-C, so the first sweep starts by trying a few states."""
+        first, size = self.span.start, self.span.stop - self.span.start
         if is_fixed not in self._work:
-            numbers = set(np.linspace(0, self.n_states - 1, _SAMPLED_STATES, dtype=int).tolist())
+            numbers = set(np.linspace(first, first + size - 1, _SAMPLED_STATES, dtype=int).tolist())
             counts = [self._block(k, k + 1, None, *arguments)[-1] for k in sorted(numbers)]
-            self._work[is_fixed] = self.n_states * (4 + max(counts))
+            self._work[is_fixed] = size * (4 + max(counts))
         slowness = 2 if self._is_compiled else _PYTHON_SLOWNESS
-        return split(self.n_states, slowness * self._work[is_fixed], self._threads)
+        blocks = split(size, slowness * self._work[is_fixed], self._threads)
+        return [(first + low, first + high) for low, high in blocks]
 
     def sweep(self, values: Floats, out: Floats, is_fixed: bool, run: Run | None = None) -> Change:
         arguments = values, out, self.choice, is_fixed
@@ -141,8 +160,15 @@ class GridOperator:
         found = run_blocks(self._block, blocks, self._threads, run, *arguments)
         _, lows, highs, sizes, blurs, lengths, _ = zip(*found, strict=True)
         low, high, size = float(min(lows)), float(max(highs)), float(max(sizes))
-        slack = max(blurs) + (2 * max(lengths) + 32) * UNIT * size + 16 * UNIT * max(-low, high)
+        self.longest_row = max(lengths)
+        slack = max(blurs) + (2 * self.longest_row + 32) * UNIT * size + 16 * UNIT * max(-low, high)
         return Change(low, high, size, float(slack + UNDERFLOW) if slack else 0.0)
+
+    def follow(self, values: Floats, out: Floats, run: Run) -> Change | None:
+        try:
+            return self.sweep(values, out, True, run)
+        except _OutOfTimeError:
+            return None
 
     def backup(self, values: Floats | None, out: Floats) -> Change:
         given = np.zeros(self.n_states) if values is None else values
@@ -158,13 +184,13 @@ class GridOperator:
 
     def chosen_actions(self, out: Actions) -> None:
         """Terminal states get `NO_CHOICE`."""
-        out[:] = self.choice
+        out[:] = self.choice[self.span]
         if not callable(self._offer):
             return
-        for low in range(0, self.n_states, _LISTED_AT_ONCE):
+        for low in range(0, out.size, _LISTED_AT_ONCE):
             block = out[low : low + _LISTED_AT_ONCE]
             live = np.flatnonzero(block != NO_CHOICE)
-            labels, which = self._chosen_labels(low, block, live)
+            labels, which = self._chosen_labels(self.span.start + low, block, live)
             numbers = [self.action_numbers.setdefault(a, len(self.action_numbers)) for a in labels]
             block[live] = np.array(numbers, np.int32)[which]
 
@@ -184,27 +210,3 @@ class GridOperator:
     def _action_at(self, state: Any, place: int) -> Any:
         offer = self._model._rules.uncompiled().actions
         return next(islice(offer(state) if callable(offer) else offer, place, None))
-
-
-class PolicySweeps:
-    """Modified policy iteration: between backups, sweep with each state's best action alone."""
-
-    def __init__(self, operator: GridOperator, run: Run) -> None:
-        self._operator, self._run, self._forcing, self._patience = operator, run, Forcing(), 8
-
-    def __call__(self, position: Position) -> None:
-        size = (position.change.high - position.change.low) / 2
-        wanted = max(self._forcing.share(size) * size, position.enough / 2)
-        # A policy that keeps changing is not worth many sweeps, however slowly they converge.
-        self._patience = min(self._patience * 2, 2**16) if self._forcing.policy_is_stable else 24
-        latest, spare = position.backed_up, position.values
-        for _ in range(self._patience):
-            try:
-                change = self._operator.sweep(latest, spare, True, self._run)
-            except _OutOfTimeError:
-                break
-            latest, spare, earlier, size = spare, latest, size, (change.high - change.low) / 2
-            if not wanted < size < earlier:
-                break
-        self._forcing.left = size
-        position.backed_up[:] = latest

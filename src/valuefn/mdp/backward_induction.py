@@ -17,6 +17,14 @@ from valuefn.mdp.operator import BellmanOperator, Change
 MOST_VALUES = 2_000_000_000
 
 
+def require_table(horizon: int, n_states: int) -> None:
+    if (horizon + 1) * n_states > MOST_VALUES:
+        raise ModelError(
+            f"A horizon of {horizon:,} with {n_states:,} states needs a table of more than "
+            f"{MOST_VALUES:,} values. With a discount, an infinite horizon needs no such table."
+        )
+
+
 def induct_backward(
     operator_at: Callable[[int], BellmanOperator],
     horizon: int,
@@ -28,11 +36,7 @@ def induct_backward(
 
     ``operator_at(t)`` may have fewer states than ``n``; the others are worth 0.
     """
-    if (horizon + 1) * final.size > MOST_VALUES:
-        raise ModelError(
-            f"A horizon of {horizon:,} with {final.size:,} states needs a table of more than "
-            f"{MOST_VALUES:,} values. With a discount, an infinite horizon needs no such table."
-        )
+    require_table(horizon, final.size)
     values = np.zeros((horizon + 1, final.size))
     actions = np.zeros((horizon, final.size), np.int32)
     values[horizon] = final

@@ -14,7 +14,7 @@ from valuefn.mdp.backups import back_up, back_up_rounds, greatest_rise, row_mean
 from valuefn.mdp.chains.chain import Chain
 from valuefn.mdp.operator import Change
 from valuefn.mdp.shaping import shaped_rewards
-from valuefn.mdp.storage import Stage
+from valuefn.mdp.storage import Pairs, Stage
 
 # Testing a pair's ceiling costs about as much as reading this many transitions.
 _SKIPPING_PAYS_FROM = 6
@@ -147,6 +147,13 @@ class StoredOperator:
         if self._ceilings.size:
             self._forget_ceilings()
 
+    def following(self) -> StoredOperator:
+        """The operator of the chosen pairs alone. It shares their rows."""
+        pairs, chosen = self.pairs, self.choice
+        first = np.arange(chosen.size + 1, dtype=np.uint32)
+        alone = Pairs(pairs.rows, first, pairs.actions[chosen], pairs.row[chosen])
+        return StoredOperator(Stage(alone, self.rewards[chosen]), self.discount, self.threads)
+
     def chain(self) -> Chain:
         """The Markov chain and rewards of the chosen pairs."""
         # States at rest should come out at exactly 0, which a shift would spoil.
@@ -160,11 +167,13 @@ class StoredOperator:
         return (3 * self.pairs.longest_row + 24) * UNIT * size
 
     def _forget_ceilings(self) -> None:
-        self._ceilings, self._earlier = self.rewards.copy(), np.zeros(self.n_states)
+        self._ceilings, self._earlier = self.rewards.copy(), NO_FLOATS
         self._drift = self._earlier_slack = 0.0
 
     def _raise_ceilings(self, values: Floats) -> None:
         """No pair gains more than the discounted greatest rise. One number raises them all."""
+        if not self._earlier.size:  # one rank's block is given more values than it has states
+            self._earlier = np.zeros(values.size)
         rise, size = greatest_rise(values, self._earlier)
         slack = self._mean_slack(size)
         margin = 2 * (slack + self._earlier_slack) + 8 * UNIT * (abs(self._drift) + abs(rise))

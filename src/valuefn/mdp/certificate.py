@@ -63,6 +63,13 @@ class Prover(abc.ABC):
         """Return the largest error that passes by default, when rounding allows no better."""
         return RELATIVE_TOLERANCE * max(size, _FINEST_SCALE * reward_scale)
 
+    def count(self, values: Floats) -> int:
+        """Return the number of states, of which ``values`` may be one rank's part."""
+        return values.size
+
+    def largest(self, values: Floats) -> float:
+        return float(np.abs(values).max())
+
     def scale(self, values: Floats, proof: Certificate) -> float:
         """Return the size to which the default tolerance is relative."""
         return typical_size(values)

@@ -68,7 +68,7 @@ def iterate(
         target = RELATIVE_TOLERANCE * size if run.tol is None else run.tol
         stalls = 0 if proof.spread < least_spread else stalls + 1
         least_spread = min(least_spread, proof.spread)
-        if stalls > _MOST_STALLS + 2 * operator.n_states:  # news can take a step per state
+        if stalls > _MOST_STALLS + 2 * prover.count(values):  # news can take a step per state
             proof = proof._replace(is_final=True)
         limited, is_noise = run.at_limit(), _is_noise(proof, stalls)
         if proof.error <= target or limited or is_noise or proof.is_final:
@@ -101,7 +101,7 @@ def iterate(
                     estimate, actions, error, float(proof.loss), settled, met, float(proof.gain)
                 )
             if is_noise and (stalls or proof.rounding > target / 4 or proof.error == math.inf):
-                base, base_size = estimate, float(np.abs(estimate).max())
+                base, base_size = estimate, prover.largest(estimate)
                 rebases, stalls, least_spread = rebases + 1, 0, math.inf
                 operator.rebase(base)
                 values.fill(0.0)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from valuefn.core.errors import ModelError
@@ -60,15 +61,21 @@ def write(item: Any, path: str) -> None:
     write_archive(describe(item), path)
 
 
-def read(path: str, options: Options) -> Any:
+@contextlib.contextmanager
+def naming_damage(path: str) -> Iterator[None]:
     try:
+        yield
+    except Damaged as error:
+        raise ModelError(f"{path} is damaged, or was not saved by valuefn: {error}.") from None
+
+
+def read(path: str, options: Options) -> Any:
+    with naming_damage(path):
         record = read_archive(path)
         try:
             item = restore(record)
         except ModelError as error:  # a constructor has refused what the file holds
             raise Damaged(str(error).rstrip(".")) from None
-    except Damaged as error:
-        raise ModelError(f"{path} is damaged, or was not saved by valuefn: {error}.") from None
     changes = options.given()
     if not changes:
         return item

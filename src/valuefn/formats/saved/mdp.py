@@ -49,26 +49,36 @@ def _describe_model(model: MDP) -> dict[str, Any]:
     }
 
 
-def _restore_model(record: Record) -> MDP:
+def restore_names(record: Record) -> Names:
     names = Names(
         restore_labels(record.record("states"), "state"),
         restore_labels(record.record("actions"), "action"),
         record.get("minimize", bool),
     )
-    n_states = len(names.states)
-    record.require(n_states and len(names.actions) < 2**31, "states", "and actions do not fit")
-    distinct = [restore_stage(stage, names) for stage in record.records("stages")]
-    numbers = record.indices("stage_of_step", np.uint32, len(distinct), None)
-    record.require(numbers.size, "stage_of_step", "is empty")
-    stages = tuple(distinct[number] for number in numbers.tolist())
+    record.require(
+        len(names.states) and len(names.actions) < 2**31, "states", "and actions do not fit"
+    )
+    return names
+
+
+def restore_criterion(record: Record) -> Criterion:
     horizon = record.get("horizon", int) if record.has("horizon") else None
     record.require(abs(horizon or 0) < 2**53, "horizon", "is out of range")
-    criterion = Criterion.checked(
+    return Criterion.checked(
         record.number("discount"),
         horizon,
         record.get("average", bool),
         record.get("must_end", bool),
     )
+
+
+def _restore_model(record: Record) -> MDP:
+    names, criterion = restore_names(record), restore_criterion(record)
+    n_states = len(names.states)
+    distinct = [restore_stage(stage, names) for stage in record.records("stages")]
+    numbers = record.indices("stage_of_step", np.uint32, len(distinct), None)
+    record.require(numbers.size, "stage_of_step", "is empty")
+    stages = tuple(distinct[number] for number in numbers.tolist())
     start, final_values = (
         record.floats(key, n_states) if record.has(key) else None
         for key in ("start", "final_values")

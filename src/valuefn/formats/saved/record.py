@@ -20,7 +20,7 @@ class Damaged(Exception):
 class Record:
     """One JSON object of the header. Each method raises `Damaged` unless it can do as asked."""
 
-    def __init__(self, fields: Any, arrays: Mapping[str, NDArray[Any]], place: str = "") -> None:
+    def __init__(self, fields: Any, arrays: Mapping[str, Any], place: str = "") -> None:
         if not isinstance(fields, dict):
             raise Damaged(f"{place.rstrip('.')} is not an object")
         self._fields: Any = fields
@@ -55,6 +55,16 @@ class Record:
         listed = enumerate(self.get(key, list))
         return [Record(fields, self._arrays, f"{self._place}{key}.{i}.") for i, fields in listed]
 
+    def on_disk(self, key: str, kind: DTypeLike) -> Any:
+        """Return a vector of an archive that is open in part, to be read by slices."""
+        name = self.record(key).get("array", str)
+        self.require(name in self._arrays, key, "is missing")
+        array = self._arrays[name]
+        self.require(
+            array.dtype == kind and array.ndim == 1, key, f"is no vector of {np.dtype(kind)}"
+        )
+        return array
+
     def array(self, key: str, kind: DTypeLike, *shape: int | None) -> NDArray[Any]:
         """Return an array as kernels want it. None in ``shape`` stands for any length."""
         name = self.record(key).get("array", str)
@@ -64,8 +74,10 @@ class Record:
         fits = (wanted in (None, found) for wanted, found in zip(shape, array.shape, strict=True))
         self.require(array.ndim == len(shape) and all(fits), key, f"has shape {array.shape}")
         if array.dtype == np.bool_:
-            self.require(array.view(np.uint8).max(initial=0) <= 1, key, "is not boolean")
-        return np.require(array, kind, ["C", "W", "A"])
+            self.require(
+                np.asarray(array).view(np.uint8).max(initial=0) <= 1, key, "is not boolean"
+            )
+        return np.require(np.asarray(array), kind, ["C", "W", "A"])
 
     def floats(self, key: str, *shape: int | None, infinite: bool = False) -> NDArray[np.float64]:
         array = self.array(key, np.float64, *shape)

@@ -64,7 +64,7 @@ def restore_rows(record: Record, n_states: int) -> Rows:
     starts = record.offsets("row_starts", targets.size)
     chances = record.array("probabilities", np.float64, targets.size)
     record.require(starts[TERMINAL_ROW + 1] == 0, "row_starts", "does not begin with an empty row")
-    record.require(_sum_to_one(starts, chances), "probabilities", "are not distributions")
+    record.require(sum_to_one(starts, chances), "probabilities", "are not distributions")
     return Rows(starts, targets, chances)
 
 
@@ -79,7 +79,7 @@ def _are_distinct(first: Indices, actions: Actions, seen: Indices) -> bool:
 
 
 @kernel
-def _sum_to_one(starts: Indices, chances: Floats) -> bool:
+def sum_to_one(starts: Indices, chances: Floats) -> bool:
     """The proofs allow a row of n entries to miss 1 by 2n units of rounding, and no more."""
     for row in range(TERMINAL_ROW + 1, starts.size - 1):
         total, low, allowance = -1.0, 0.0, 0.0

@@ -1,0 +1,1 @@
+"""One MDP solved by several processes with MPI, each holding a block of its states."""
