@@ -19,7 +19,7 @@ def on_ranks(count, *arguments):
     command = list(map(str, [*launcher, sys.executable, *arguments]))
     # Shared memory between ranks, and no search for a network.
     environment = os.environ | {"FI_PROVIDER": "tcp", "FI_TCP_IFACE": "lo", "UCX_TLS": "self,sm"}
-    return subprocess.run(command, capture_output=True, text=True, timeout=240, env=environment)
+    return subprocess.run(command, capture_output=True, text=True, timeout=120, env=environment)
 
 
 @pytest.mark.parametrize("count", [1, 2, 3])
@@ -70,7 +70,7 @@ def test_dask_workers_solve_with_the_kernels_that_are_already_compiled():
 
         return sum(back_up.stats.cache_misses.values()), sum(back_up.stats.cache_hits.values())
 
-    models = [vf.gallery.garnet(3000, discount=discount) for discount in np.linspace(0.5, 0.99, 6)]
+    models = [vf.gallery.garnet(1000, discount=discount) for discount in np.linspace(0.5, 0.99, 6)]
     exact = [vf.solve(model).value for model in models]
     options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
     with Client(n_workers=2, **options) as client, client.get_executor() as executor:

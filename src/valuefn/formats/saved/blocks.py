@@ -22,8 +22,12 @@ from valuefn.mdp.criterion import Criterion
 from valuefn.mdp.storage import TERMINAL_ROW
 
 _ARRAYS = {
-    "pair_starts": np.uint32, "pair_actions": np.int32, "pair_rows": np.uint32,
-    "pair_payoffs": np.float64, "row_starts": np.uint32, "next_states": np.uint32,
+    "pair_starts": np.uint32,
+    "pair_actions": np.int32,
+    "pair_rows": np.uint32,
+    "pair_payoffs": np.float64,
+    "row_starts": np.uint32,
+    "next_states": np.uint32,
     "probabilities": np.float64,
 }
 

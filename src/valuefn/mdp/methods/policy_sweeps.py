@@ -10,6 +10,7 @@ from valuefn.mdp.methods.forcing import Forcing
 from valuefn.mdp.operator import Change, Position
 
 _LEAST_PATIENCE, _MOST_PATIENCE = 24, 2**16
+_STEADY = 0.01
 
 
 class Follower(Protocol):
@@ -30,12 +31,19 @@ class PolicySweeps:
         # A policy that keeps changing is not worth many sweeps, however slowly they converge.
         longer = min(self._patience * 2, _MOST_PATIENCE)
         self._patience = longer if self._forcing.policy_is_stable else _LEAST_PATIENCE
-        latest, spare = position.backed_up, position.values
+        latest, spare, rate = position.backed_up, position.values, 0.0
         for _ in range(self._patience):
             if (change := self._operator.follow(latest, spare, self._run)) is None:
                 break
             latest, spare, earlier, size = spare, latest, size, (change.high - change.low) / 2
             if not wanted < size < earlier:
+                break
+            # Where ends are rare, one slow mode is soon all that is left. Its series can be summed.
+            steady, rate = abs(size / earlier - rate), size / earlier
+            if steady < _STEADY * (1 - rate) and change.low * change.high == 0 and rate > 0.9:
+                spare -= latest
+                spare *= rate / (rate - 1)
+                latest += spare
                 break
         self._forcing.left = size
         position.backed_up[:] = latest
