@@ -7,7 +7,8 @@ from numpy.testing import assert_allclose
 
 import valuefn as vf
 
-# Those programs do not rescale rows, so their exact values are for slightly different models.
+# Those programs do not rescale rows, so the first three values are for slightly different models.
+# The last is 1.5e-7 below what plain point-based backups achieve on 369 beliefs.
 RESCALED = {
     "1d.noisy.pomdp": 3e-6,
     "1d.pomdp": 2e-6,

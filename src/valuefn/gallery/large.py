@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -75,7 +76,7 @@ def racetrack(track: str | os.PathLike[str] = _SMALL_TRACK, slip: float = 0.1) -
     def drive(x: int, y: int, across: int, down: int) -> tuple[bool, tuple[int, int, int, int]]:
         steps, column, row = abs(across) or abs(down), x, y
         for k in range(1, steps + 1):
-            ahead = x + k * across // steps, y + (2 * k * down + steps) // (2 * steps)
+            ahead = x + k * np.sign(across), y + math.floor(k * down / steps + 0.5)
             is_inside = 0 <= ahead[0] < width and 0 <= ahead[1] < height
             cell = cells[ahead[1], ahead[0]] if is_inside else _WALL
             if cell != _FREE:

@@ -61,7 +61,7 @@ class Graph:
         self.actions, self._starts = np.zeros(1, np.int32), np.zeros(1, np.uint32)
         self._targets, self._chances = np.zeros(0, np.uint32), np.zeros(0)
         self._rivals = np.zeros(1)
-        self._lists = np.zeros((4, 1), np.int32)
+        self._lists = np.zeros((5, 1), np.int32)
         self._make_room(0, 0)
         self.states[loops.THE_END, STATUS], self.states[self.roots, STATUS] = TERMINAL, FRINGE
         self._estimate(roots)
@@ -72,7 +72,7 @@ class Graph:
                 at_least(array, size) for array in (self.states, self.values, self.promised)
             )
             self._rivals = at_least(self._rivals, len(self.states))
-            self._lists = np.empty((4, len(self.states)), np.int32)
+            self._lists = np.empty((5, len(self.states)), np.int32)
         if (size := self.n_pairs + pairs + 1) > self.rewards.size:
             self.rewards, self.actions, self._starts = (
                 at_least(array, size) for array in (self.rewards, self.actions, self._starts)
@@ -135,9 +135,11 @@ class Graph:
     def walk(self, backs_up: bool) -> Walk:
         """The arrays of the result hold until the graph is next used."""
         self._stamp += 1
-        order, tips, stack = self._lists[0], self._lists[1], self._lists[2:].reshape(-1, 2)
-        arguments = self.roots, self._stamp, backs_up, stack, order, tips, *self._arrays
-        n_known, n_tips, residual = interruptibly(self.n_entries, loops.walk_policy, *arguments)
+        order, tips, stack = self._lists[0], self._lists[1], self._lists[2:].reshape(-1, 3)
+        arguments = self.roots, self._stamp, stack, order, tips, *self._arrays[:3]
+        n_known, n_tips = interruptibly(self.n_entries, loops.walk_policy, *arguments)
+        backed = order[:n_known] if backs_up else order[:0]
+        residual = interruptibly(self.n_entries, loops.back_up_in_order, backed, *self._arrays)
         return Walk(order[:n_known], tips[:n_tips], residual)
 
     def adopt_solution(self, states: Ints, pairs: Ints, values: Floats) -> None:

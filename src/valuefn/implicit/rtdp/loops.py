@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from valuefn.core.arrays import Actions, Bools, Floats, Indices, Ints
-from valuefn.core.jit import helper, kernel, larger
+from valuefn.core.jit import helper, kernel, larger, prefetch
 from valuefn.core.rounding import UNIT
 from valuefn.mdp.build.names import SUM_TOLERANCE
+from valuefn.mdp.storage import prefetch_row
 
 #: What is known of a state. One on the fringe has only its heuristic.
 UNSEEN, FRINGE, QUEUED, VISITED, TERMINAL = range(5)
@@ -134,10 +135,56 @@ def _back_up(
 def walk_policy(
     roots: Actions,
     stamp: int,
-    backs_up: bool,
     stack: Actions,
     order: Actions,
     tips: Actions,
+    states: Actions,
+    starts: Indices,
+    targets: Indices,
+) -> tuple[int, int]:
+    """Follow the policy to every outcome, depth first.
+
+    Fills ``order`` with the states that it knows, each after its successors, and ``tips`` with
+    those on the fringe, as an explorer numbers them. Returns both counts.
+    """
+    n_known = n_tips = 0
+    for root in roots:
+        # The state being left, and its next and last entry. At first there is none.
+        depth, state, here, entry, stop = (
+            np.uint64(0),
+            np.uint64(root),
+            0,
+            np.uint64(0),
+            np.uint64(0),
+        )
+        while True:
+            if states[state, STAMP] != stamp:
+                states[state, STAMP] = stamp
+                if states[state, STATUS] == VISITED:
+                    stack[depth, 0], stack[depth, 1], stack[depth, 2] = here, entry, stop
+                    pair, here = np.uint64(states[state, CHOICE]), np.int64(state)
+                    entry, stop = np.uint64(starts[pair]), np.uint64(starts[pair + np.uint64(1)])
+                    depth += np.uint64(1)
+                elif states[state, STATUS] != TERMINAL:
+                    tips[n_tips], n_tips = np.int64(state) - 1, n_tips + 1
+                elif state != THE_END:
+                    order[n_known], n_known = np.int64(state) - 1, n_known + 1
+            while depth and entry == stop:
+                order[n_known], n_known, depth = here - 1, n_known + 1, depth - np.uint64(1)
+                here, entry, stop = (
+                    stack[depth, 0],
+                    np.uint64(stack[depth, 1]),
+                    np.uint64(stack[depth, 2]),
+                )
+            if not depth:
+                break
+            state, entry = np.uint64(targets[entry]), entry + np.uint64(1)
+    return n_known, n_tips
+
+
+@kernel
+def back_up_in_order(
+    order: Actions,
     states: Actions,
     starts: Indices,
     targets: Indices,
@@ -146,38 +193,22 @@ def walk_policy(
     rivals: Floats,
     discount: float,
     values: Floats,
-) -> tuple[int, int, float]:
-    """Follow the policy to every outcome, depth first, and back each state up on the way out.
-
-    Fills ``order`` with the states that it knows and ``tips`` with those on the fringe, as an
-    explorer numbers them. Returns both counts, and the most that a value moved.
-    """
-    n_known = n_tips = 0
-    residual = 0.0
-    for root in roots:
-        depth, state = 0, root
-        while True:
-            if states[state, STAMP] != stamp:
-                states[state, STAMP] = stamp
-                if states[state, STATUS] == VISITED:
-                    stack[depth, 0], stack[depth, 1] = state, starts[states[state, CHOICE]]
-                    depth += 1
-                elif states[state, STATUS] != TERMINAL:
-                    tips[n_tips], n_tips = state - 1, n_tips + 1
-                elif state != THE_END:
-                    order[n_known], n_known = state - 1, n_known + 1
-            while depth and stack[depth - 1, 1] == starts[states[stack[depth - 1, 0], CHOICE] + 1]:
-                depth -= 1
-                done = stack[depth, 0]
-                order[n_known], n_known = done - 1, n_known + 1
-                if backs_up:
-                    graph = states, starts, targets, probabilities, rewards, rivals
-                    residual = max(residual, _back_up(np.uint64(done), *graph, discount, values))
-            if not depth:
-                break
-            state = targets[stack[depth - 1, 1]]
-            stack[depth - 1, 1] += 1
-    return n_known, n_tips, residual
+) -> float:
+    """Returns the most that a value moved."""
+    residual, last = 0.0, order.size - 1
+    for place in range(order.size):
+        pair = states[order[min(place + 12, last)] + 1, FIRST]
+        prefetch(starts, pair)
+        prefetch(rewards, pair)
+        prefetch(rewards, pair + 7)
+        entry = starts[states[order[min(place + 6, last)] + 1, FIRST]]
+        prefetch_row(entry, targets, probabilities)
+        prefetch(probabilities, entry + 15)
+        state = np.uint64(order[place] + 1)
+        if states[state, STATUS] == VISITED:
+            graph = states, starts, targets, probabilities, rewards, rivals
+            residual = larger(_back_up(state, *graph, discount, values), residual)
+    return residual
 
 
 @kernel
