@@ -162,7 +162,7 @@ def walk_policy(
                 states[state, STAMP] = stamp
                 if states[state, STATUS] == VISITED:
                     stack[depth, 0], stack[depth, 1], stack[depth, 2] = here, entry, stop
-                    pair, here = np.uint64(states[state, CHOICE]), np.int64(state)
+                    pair, here = np.uint64(states[state, CHOICE]), int(np.int64(state))
                     entry, stop = np.uint64(starts[pair]), np.uint64(starts[pair + np.uint64(1)])
                     depth += np.uint64(1)
                 elif states[state, STATUS] != TERMINAL:
