@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint benchmark
+.PHONY: demo test lint manual benchmark
 
 demo: $(VENV)/has-package
 	$(BIN)/valuefn solve examples/bridge.csv --discount 0.95
@@ -15,6 +15,9 @@ lint: $(VENV)/has-test $(VENV)/has-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+manual: $(VENV)/has-manual
+	$(BIN)/mkdocs build --quiet
 
 # The newest peers need Python 3.12 or later. ARGS picks suites: see docs/benchmarks/README.md.
 benchmark: $(VENV)/has-peers

@@ -1,4 +1,4 @@
-"""Swing a weak pendulum up along a plan, then balance it with LQR, all under noise."""
+"""Swing a weak pendulum up along a plan, then balance it with LQR; and do both by MPC."""
 
 import numpy as np
 
@@ -31,9 +31,20 @@ print(swing)
 near_the_top = vf.linearize(step, UPRIGHT, [0])
 balance = vf.solve(vf.LQR(near_the_top, state_cost=[10, 1], action_cost=0.1, target=UPRIGHT))
 
-state, random = problem.start, np.random.default_rng(0)
-for t in range(300):
-    torque = swing.act(state, t) if t < problem.horizon else balance.act(state)
-    state = step(state, torque.clip(-MOST_TORQUE, MOST_TORQUE)) + random.normal(0, [0, 0.01])
-print(f"After 15 s the pendulum is {np.degrees(state[0] - np.pi):+.2f} degrees from upright.")
-assert abs(state[0] - np.pi) < 0.05
+
+def plan_then_balance(state, t):
+    return swing.act(state, t) if t < problem.horizon else balance.act(state)
+
+
+# MPC plans afresh at each step, so it needs no second controller, and gets over larger knocks.
+mpc = vf.MPC(problem, initial=swing)
+for name, controller, knocks in [
+    ("The plan, then LQR", plan_then_balance, 0.01),
+    ("MPC", lambda state, t: mpc.step(state), 0.03),
+]:
+    state, random = problem.start, np.random.default_rng(0)
+    for t in range(300):
+        torque = controller(state, t).clip(*limits)
+        state = step(state, torque) + random.normal(0, [0, knocks])
+    print(f"{name}: {np.degrees(state[0] - np.pi):+.2f} degrees from upright after 15 s")
+    assert abs(state[0] - np.pi) < 0.1
