@@ -21,7 +21,9 @@ def outcomes(stock, order):
         yield chance, Stock(order, fresh, day_old), cost
 
 
-model = vf.MDP.from_function(outcomes, range(11), start=Stock(0, 0, 0), minimize=True, discount=0.98)
+model = vf.MDP.from_function(
+    outcomes, range(11), start=Stock(0, 0, 0), minimize=True, discount=0.98
+)
 best = vf.solve(model)
 rule = vf.explain(best, max_leaves=3, features={"stock": sum})
 print(best, rule, sep="\n")

@@ -1,6 +1,6 @@
 """Find the discount at which households hold as much wealth as the data say.
 
-Each try changes only the discount, so it shares the model's storage and starts from the last values.
+Each try changes only the discount, so it shares the storage and starts from the last values.
 """
 
 import numpy as np

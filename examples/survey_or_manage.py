@@ -33,7 +33,10 @@ agent, years = solution.controller(), []
 for _ in range(40):
     years.append(agent.action)
     agent.step("not seen")
-print("If it is not seen again:", ", ".join(f"{a} {years.count(a)} years" for a in dict.fromkeys(years)))
+print(
+    "If it is not seen again:",
+    ", ".join(f"{a} {years.count(a)} years" for a in dict.fromkeys(years)),
+)
 assert list(dict.fromkeys(years)) == ["manage", "survey", "stop"]
 
 # The graph needs no belief: each node has an action, and each observation names the next node.

@@ -38,7 +38,9 @@ def implicit(scale, as_costs, data):
     def outcomes(state, action):
         return [(p, k, table[state, action]) for k, p in enumerate(TRANSITIONS[state, action])]
 
-    return vf.ImplicitMDP(outcomes, range(3), start=0, shape=2, minimize=as_costs, discount=DISCOUNT)
+    return vf.ImplicitMDP(
+        outcomes, range(3), start=0, shape=2, minimize=as_costs, discount=DISCOUNT
+    )
 
 
 def hidden(scale, as_costs, data):
@@ -181,9 +183,9 @@ LONG_JOBS = {
         vf.ImplicitMDP(endless_chain, [0], start=0, minimize=True, discount=1),
         max_iter=None if size else 2, max_states=10**9,
     ),
-    "point_based": lambda size: vf.solve(vf.gallery.rock_sample(7, 7), tol=1e-7, time_limit=600 * size),
+    "point_based": lambda size: vf.solve(vf.gallery.rock_sample(*[3 + 4 * size] * 2), tol=1e-7),
     "nonlinear": lambda size: vf.solve(vf.gallery.acrobot(5 + 200_000 * size)),
-    "learning": lambda size: vf.learn.q_learning(vf.gallery.forest(5, 0.9), steps=9 + 10**12 * size),
+    "learning": lambda size: vf.learn.q_learning(vf.gallery.forest(5, 0.9), steps=9 + 1e12 * size),
 }  # fmt: skip
 
 

@@ -46,6 +46,9 @@ class Arm:
     def step(self, x, u):
         return np.array([math.cos(x[0]) * self.length, u[0], x[1]])
 
+    def __call__(self, x, u):
+        return self.step(x, u) * 2
+
 
 IDIOMS = [
     lambda x, u: M @ x + x @ M * u[0],
@@ -79,6 +82,7 @@ IDIOMS = [
     changes_its_argument,
     imported_names,
     Arm().step,
+    Arm(),
     functools.partial(lambda x, u, scale: np.array([math.exp(x[0] * scale)] * 3), scale=0.1),
     numba.njit(written_into),
     vf.rk4(written_into, 0.1, substeps=2),

@@ -213,8 +213,33 @@ def test_minima_that_are_flat_or_cost_nothing_converge(method):
     assert vf.solve(linear, method).value == pytest.approx(-6)
 
 
-def test_a_kink_at_the_minimum_is_reported():
-    problem = vf.ControlProblem(add, lambda x, u: abs(u - 0.3) + 0.1 * x**2, start=1, horizon=4)
+@pytest.mark.parametrize("method", METHODS)
+def test_minima_on_corners_agree_with_bounds_and_closed_forms(method):
+    problem = gallery("bounded")
+    clipped = problem.replace(
+        dynamics=lambda x, u: problem.dynamics(x, np.clip(u, -3, 3)), action_bounds=None
+    )
+    best = vf.solve(problem)
+    found = vf.solve(clipped, method, initial=0.95 * best.actions)
+    assert found.converged
+    assert found.value == pytest.approx(best.value, rel=1e-7)
+    assert_replays(clipped, found)
+    # Fuel costs 1 a unit, so the end is missed by 0.5, and the first action is the cheapest.
+    fuel = vf.ControlProblem(
+        add, lambda x, u, t: (1 + t) * np.linalg.norm(u), lambda x: x @ x,
+        start=[3, 4], horizon=3, n_actions=2,
+    )  # fmt: skip
+    assert_allclose(vf.solve(fuel, method).actions, [[-2.7, -3.6], [0, 0], [0, 0]], atol=1e-6)
+    capped = fuel.replace(
+        cost=lambda x, u, t: (1 + t) * abs(u).sum(), constraints=lambda x, u: -2 - u
+    )
+    assert_allclose(vf.solve(capped, method).actions, [[-2, -2], [0, -1], [0, 0]], atol=1e-3)
+
+
+def test_a_corner_that_cannot_be_seen_is_reported():
+    problem = vf.ControlProblem(
+        add, lambda x, u: np.where(u > 0.3, u - 0.3, 0.3 - u) + 0.1 * x**2, start=1, horizon=4
+    )
     with pytest.raises(vf.ConvergenceError, match=r"exhausted.*kink") as caught:
         vf.solve(problem)
     assert caught.value.solution.value < vf.evaluate(problem, 0.0).value

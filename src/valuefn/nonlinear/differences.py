@@ -20,6 +20,8 @@ _Sampled = Callable[[Floats], Floats]
 class DifferencedStages:
     """Implements `stages.Stages`."""
 
+    smooth = None
+
     def __init__(self, functions: Functions) -> None:
         self._functions = functions
         self.steered = [True] * functions.layout.n_constraints

@@ -28,6 +28,8 @@ from valuefn.core.jit import instructions
 from valuefn.linear.matrices.views import Matrix, fields
 
 CALL_FIELDS = "point", "slope", "prices", "context", "step", "out"
+#: Places in a context.
+WIDTH, PARAMETERS = 1, 2
 CALLBACK = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
 
@@ -101,6 +103,10 @@ class Stages(Protocol):
     def steered(self) -> Sequence[bool]:
         """For each running constraint, False if it is known not to depend on the action."""
 
+    @property
+    def smooth(self) -> Addresses | None:
+        """The functions with their corners rounded, if they are known to have any."""
+
     def fits(self, parameters: Floats) -> bool:
         """Whether these parameters can be used without tracing again."""
 
@@ -108,9 +114,9 @@ class Stages(Protocol):
 
 
 def context_of(parameters: Floats) -> Floats:
-    """The number of rows of the parameters, then their entries."""
-    context = np.empty(1 + parameters.size)
-    context[0], context[1:] = len(parameters) if parameters.ndim else 1, parameters.ravel()
+    """The number of rows of the parameters, the width of rounded corners, and the parameters."""
+    context = np.zeros(PARAMETERS + parameters.size)
+    context[0], context[PARAMETERS:] = len(parameters) if parameters.ndim else 1, parameters.ravel()
     return context
 
 

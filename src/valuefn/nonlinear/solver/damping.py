@@ -18,8 +18,12 @@ class Unbounded(Failure):
     """The merit has fallen past all meaning."""
 
 
+class Stalled(Failure):
+    """Steps no longer help, as is usual where the minimum is on a corner."""
+
+
 def exhausted() -> Failure:
-    return Failure(
+    return Stalled(
         "Regularisation is exhausted: no step, however short, lowers the cost. "
         "The functions may have a kink or a jump here: smooth it."
     )

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from valuefn.core.run import Run
-from valuefn.nonlinear.solver.damping import LEAST, Damping, Failure, Unbounded, exhausted
+from valuefn.nonlinear.solver.damping import LEAST, Damping, Failure, Stalled, Unbounded, exhausted
 from valuefn.nonlinear.solver.plan import Plan, Sweep
 from valuefn.nonlinear.solver.sweep import DONE
 
@@ -37,7 +37,7 @@ class Descent:
     def __init__(self, plan: Plan, method: str, warm: bool = False) -> None:
         self.plan, self._until, self._damping = plan, FIRST_ORDER_UNTIL[method], Damping()
         self._second_order = method == "ddp" or (warm and method == "auto")
-        self._first_share = 1.0
+        self._first_share, self._began = 1.0, 0
         self._crawl = 1e-3  # a damped step that saves less than this share may be near a saddle
         self.history: list[float] = []
         self.stationarity = math.inf
@@ -79,11 +79,15 @@ class Descent:
             doubted &= before - plan.merit <= goal and damping.level > 0
             self._count(run, found.saving, goal)
             if idle > _MOST_IDLE:
-                raise Failure(
+                raise Stalled(
                     f"Rounding hides any further saving, though a step promises {found.saving:.3g} "
                     f"and the tolerance is {goal:.3g}."
                 )
         return False
+
+    def start_over(self, run: Run) -> None:
+        """Forget the damping that other functions needed."""
+        self._damping, self._first_share, self._began = Damping(), 1.0, run.iterations
 
     def settle(self) -> None:
         """After a stop, make the gains and the stationarity those of the plan as it stands."""
@@ -102,8 +106,10 @@ class Descent:
                 "The cost is unbounded below. Check its sign, or give action_bounds= or a cost "
                 "that grows with the action."
             )
-        if run.iterations >= MOST_ITERATIONS and math.isinf(min(run.max_iter, run.time_limit)):
-            raise Failure(
+        if run.iterations - self._began >= MOST_ITERATIONS and math.isinf(
+            min(run.max_iter, run.time_limit)
+        ):
+            raise Stalled(
                 f"No minimum was reached in {MOST_ITERATIONS:,} iterations. The cost may have a "
                 "kink, or be unbounded below. To go on, give max_iter=."
             )

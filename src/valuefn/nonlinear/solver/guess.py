@@ -69,7 +69,7 @@ def _lay_out(plan: Plan, states: Floats) -> Floats:
     results = np.zeros((last + 1, 1 + layout.r + layout.n))
     for t, (point, out) in enumerate(zip(plan.path, results, strict=True)):
         address = addresses.values if t < last else addresses.final_values
-        call_once(address, point, plan.problem._context, plan.first_step + t, out)
+        call_once(address, point, plan.context, plan.first_step + t, out)
     plan.entries.check()
     for t, _ in np.argwhere(~np.isfinite(results))[:1]:
         raise ModelError(f"The functions are not finite at step {t} of the guessed states.")

@@ -51,7 +51,7 @@ class Lagrangian:
         for t in (*range(0, last, 1 + last // _SAMPLES), last):
             expansion = np.zeros(layout.expansion_shape)
             address = addresses.first if t < last else addresses.final_first
-            call_once(address, plan.path[t], plan.problem._context, plan.first_step + t, expansion)
+            call_once(address, plan.path[t], plan.context, plan.first_step + t, expansion)
             found = abs(expansion[layout.n + 1 :][: layout.r]).max(axis=1)
             slopes[t // last] = np.fmax(slopes[t // last], np.where(np.isfinite(found), found, 0))
         plan.entries.check()

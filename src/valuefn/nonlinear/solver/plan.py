@@ -63,7 +63,7 @@ class Plan:
 
     def take_on(self, problem: ControlProblem) -> None:
         """Go on with a variant of the same sizes."""
-        self.problem = problem
+        self.problem, self.context = problem, problem._context
         self.entries = problem._model.stages.entries(problem._parameters, problem._bounds)
 
     @property
@@ -99,7 +99,7 @@ class Plan:
         ending, step, saving, size, leverage = self._sweep(
             addresses[1 + second_order],
             addresses[4 + second_order],
-            problem._context,
+            self.context,
             self.first_step,
             self.path,
             self.law,
@@ -120,7 +120,7 @@ class Plan:
         merit: float = self._roll(
             addresses.values,
             addresses.final_values,
-            problem._context,
+            self.context,
             self.first_step,
             self.path,
             self.law,

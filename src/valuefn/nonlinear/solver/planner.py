@@ -12,7 +12,8 @@ from valuefn.core.run import Run
 from valuefn.nonlinear.arguments import as_actions, as_rows
 from valuefn.nonlinear.problem import ControlProblem
 from valuefn.nonlinear.solution import ControlSolution, Trajectory
-from valuefn.nonlinear.solver.damping import Failure
+from valuefn.nonlinear.solver.corners import round_corners
+from valuefn.nonlinear.solver.damping import Failure, Stalled
 from valuefn.nonlinear.solver.descent import FIRST_ORDER_UNTIL, Descent
 from valuefn.nonlinear.solver.guess import follow_guess
 from valuefn.nonlinear.solver.lagrangian import Lagrangian
@@ -92,18 +93,23 @@ class Planner:
         return True
 
     def improve(self, run: Run) -> None:
-        descent, lagrangian = self._descent, self._lagrangian
         self._converged = False
         try:
-            self._converged = (
-                descent.minimise(run) if lagrangian is None else lagrangian.minimise(descent, run)
-            )
+            try:
+                self._converged = self._minimise(run)
+            except Stalled as stalled:
+                self._verify(run)  # a wrong trace would be the deeper cause
+                self._converged = round_corners(self._descent, self._minimise, run, stalled)
         except Failure as failure:
-            self._verify(run)  # a wrong trace would be the deeper cause
+            self._verify(run)
             raise ConvergenceError(
                 str(failure), self.solution(run.iterations, run.seconds)
             ) from None
         self._verify(run)
+
+    def _minimise(self, run: Run) -> bool:
+        descent, lagrangian = self._descent, self._lagrangian
+        return descent.minimise(run) if lagrangian is None else lagrangian.minimise(descent, run)
 
     def _verify(self, run: Run) -> None:
         plan = self.plan

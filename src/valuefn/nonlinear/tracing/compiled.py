@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import threading
 from typing import Any
 
@@ -9,8 +10,9 @@ import casadi
 
 from valuefn.core.arrays import Floats
 from valuefn.nonlinear.functions import Functions
-from valuefn.nonlinear.stages import Addresses, Entries
+from valuefn.nonlinear.stages import PARAMETERS, WIDTH, Addresses, Entries
 from valuefn.nonlinear.tracing.machine_code import Body, Loader, MachineCode
+from valuefn.nonlinear.tracing.smoothing import has_kinks, smoothed
 from valuefn.nonlinear.tracing.trace import Trace
 
 _CASADI = threading.RLock()  # its expressions share nodes whose counts are not atomic
@@ -24,13 +26,11 @@ class CompiledStages:
         self._code: list[MachineCode] = []
         self._curvature = curvature
         with _CASADI:
-            trace = Trace(self._layout.n, self._layout.m, parameters.shape)
-            moving = [trace.of(user) for user in functions.running]
-            final = [trace.of(user) for user in functions.final]
-            self.addresses = Addresses(
-                *self._compile(trace, *moving), *self._compile(trace, *final)
-            )
-            self.steered = casadi.which_depends(moving[2], trace.action, 1, True)
+            self._trace = trace = Trace(self._layout.n, self._layout.m, parameters.shape)
+            self._traced = [[trace.of(user) for user in stage] for stage in functions.stages]
+            self._width = casadi.SX.sym("width")
+            self.addresses = self._compile_all(self._traced)
+            self.steered = casadi.which_depends(self._traced[0][2], trace.action, 1, True)
             self._has_fixed_length = trace.parameters.has_fixed_length
 
     def fits(self, parameters: Floats) -> bool:
@@ -40,6 +40,23 @@ class CompiledStages:
 
     def entries(self, parameters: Floats, bounds: Floats) -> Entries:
         return Entries(self.addresses, [], self)
+
+    @functools.cached_property
+    def smooth(self) -> Addresses | None:
+        with _CASADI:
+            if not any(has_kinks(column) for stage in self._traced for column in stage):
+                return None
+            point = casadi.vertcat(self._trace.state, self._trace.action)
+            return self._compile_all(
+                [
+                    [smoothed(column, point, self._width) for column in stage]
+                    for stage in self._traced
+                ]
+            )
+
+    def _compile_all(self, stages: list[list[Any]]) -> Addresses:
+        running, final = (self._compile(self._trace, *stage) for stage in stages)
+        return Addresses(*running, *final)
 
     def _compile(self, trace: Trace, following: Any, cost: Any, limits: Any) -> list[int]:
         layout, cost = self._layout, cost if cost.numel() else casadi.SX(1, 1)
@@ -76,11 +93,18 @@ class CompiledStages:
         """Compile code that writes the result's nonzero entries, column after column."""
         body, parameters = Body("stage", exact=exact), trace.parameters
         step = body.line(f"sitofp i64 {body.fields['step']} to double")
-        symbols = [*inputs, trace.step, parameters.whole, *(row for _, row in parameters.rows)]
+        symbols = [
+            *inputs,
+            trace.step,
+            self._width,
+            parameters.whole,
+            *(row for _, row in parameters.rows),
+        ]
         loaders = [
             *(body.reader(body.fields[name]) for name in ("point", "slope", "prices")),
             lambda _: step,
-            body.reader(body.fields["context"], 1),
+            body.reader(body.fields["context"], WIDTH),
+            body.reader(body.fields["context"], PARAMETERS),
             *(_row_reader(body, trace, step, *lookup) for lookup in parameters.rows),
         ]
         places = result.sparsity().find()
@@ -99,7 +123,7 @@ def _row_reader(body: Body, trace: Trace, step: str, index: Any, row: Any) -> Lo
     count = casadi.SX.sym("count")
     wrapped = casadi.floor(index + (index < 0) * count)
     held = casadi.if_else(wrapped >= 0, casadi.fmin(wrapped, count - 1), 0)
-    function = casadi.Function("start", [trace.step, count], [1 + held * row.numel()])
+    function = casadi.Function("start", [trace.step, count], [PARAMETERS + held * row.numel()])
     found: list[str] = []
     loaders = [lambda _: step, body.reader(body.fields["context"])]
     body.transcribe(function, loaders, lambda _, value: found.append(value))

@@ -102,6 +102,17 @@ class _Module:
         return rebound(getattr(self._module, name))
 
 
+class _Object:
+    """Stands in for ``self``, so that the methods that a method calls are rebound too."""
+
+    def __init__(self, original: Any) -> None:
+        vars(self)["__original"] = original
+
+    def __getattribute__(self, name: str) -> Any:
+        own = object.__getattribute__(self, "__dict__")
+        return own if name == "__dict__" else rebound(getattr(own["__original"], name))
+
+
 def _names(code: types.CodeType) -> Iterator[str]:
     yield from code.co_names
     for constant in code.co_consts:
@@ -136,7 +147,11 @@ def rebound(value: Any, copies: dict[Any, Any] | None = None) -> Any:
     if isinstance(value, functools.partial):
         return functools.partial(rebound(value.func, copies), *value.args, **value.keywords)
     if isinstance(value, types.MethodType):
-        return types.MethodType(rebound(value.__func__, copies), value.__self__)
+        owner = value.__self__
+        owner = owner if isinstance(owner, type) or type(owner) is _Object else _Object(owner)
+        return types.MethodType(rebound(value.__func__, copies), owner)
+    if isinstance(type(value).__call__, types.FunctionType) and not hasattr(value, "__name__"):
+        return rebound(value.__call__, copies)
     library = (getattr(value, "__module__", None) or "").partition(".")[0]
     if library == "math":
         return _from_math(value)
