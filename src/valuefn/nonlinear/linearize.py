@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -12,7 +14,9 @@ from valuefn.nonlinear.arguments import as_bounds, as_parameters, finite
 from valuefn.nonlinear.functions import Function
 from valuefn.nonlinear.model import Derivatives, Model
 from valuefn.nonlinear.problem import ControlProblem
-from valuefn.nonlinear.stages import call_once, context_of
+from valuefn.nonlinear.stages import call_each, context_of
+
+_ROOM = 100_000  # numbers in the expansions of one stretch
 
 
 def linearize(
@@ -57,13 +61,24 @@ def linearize(
         given = {"dynamics": dynamics}
         model = Model(given, derivatives, *start, values, first + steps, free, curvature=False)
     layout, entries, context = model.layout, model.stages.entries(values, free), context_of(values)
-    points, results = np.hstack([states, actions]), np.empty((steps, 1 + layout.r + n))
-    slopes, expansion = np.empty((steps, n, n + m)), np.zeros(layout.expansion_shape)
-    for k, point in enumerate(points):
-        call_once(entries.addresses.values, point, context, first + k, results[k])
-        call_once(entries.addresses.first, point, context, first + k, expansion)
+    points, results = (
+        np.ascontiguousarray(np.hstack([states, actions])),
+        np.empty((steps, 1 + layout.r + n)),
+    )
+    slopes, stride = np.empty((steps, n, n + m)), 1 + _ROOM // math.prod(layout.expansion_shape)
+    expansions = np.zeros((min(steps, stride), *layout.expansion_shape))
+    for low in range(0, steps, stride):
+        rows = slice(low, low + stride)
+        call_each(entries.addresses.values, points[rows], context, first + low, results[rows])
+        call_each(
+            entries.addresses.first,
+            points[rows],
+            context,
+            first + low,
+            expansions.reshape(len(expansions), -1),
+        )
         entries.check()
-        slopes[k] = expansion[:n, layout.columns]
+        slopes[rows] = expansions[: len(points[rows]), :n, layout.columns]
     with np.errstate(all="ignore"):
         offset = results[:, -n:] - np.einsum("tij,tj->ti", slopes, points)
     for k, i in np.argwhere(~np.isfinite(offset))[:1]:

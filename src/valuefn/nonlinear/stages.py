@@ -24,8 +24,9 @@ from llvmlite import ir
 from numba.core import cgutils
 
 from valuefn.core.arrays import Floats
-from valuefn.core.jit import instructions
-from valuefn.linear.matrices.views import Matrix, fields
+from valuefn.core.jit import instructions, kernel
+from valuefn.linear.matrices.products import row
+from valuefn.linear.matrices.views import Matrix, fields, view
 
 CALL_FIELDS = "point", "slope", "prices", "context", "step", "out"
 #: Places in a context.
@@ -147,3 +148,13 @@ def call_stage(
     out: Matrix,
 ) -> None:
     """Call one of a stage's functions from a kernel."""
+
+
+@kernel
+def call_each(address: int, points: Floats, context: Floats, first_step: int, out: Floats) -> None:
+    """Call *values* or *first* at each row of ``points``, a step apart, into a row of ``out``."""
+    known = view(context)
+    for k in range(len(points)):
+        call_stage(
+            address, row(view(points), k), known, known, known, first_step + k, row(view(out), k)
+        )

@@ -10,7 +10,7 @@ from valuefn.core.arrays import Floats
 from valuefn.core.errors import ModelError
 from valuefn.nonlinear.solver.damping import Damping, Failure
 from valuefn.nonlinear.solver.plan import Plan
-from valuefn.nonlinear.stages import call_once
+from valuefn.nonlinear.stages import call_each
 
 _PULLS = 10.0 ** np.arange(-4, 9)  # as multiples of the first action's curvature
 _FAR = 0.5  # as a share of the guess's own spread
@@ -67,9 +67,10 @@ def _lay_out(plan: Plan, states: Floats) -> Floats:
     layout, addresses, last = plan.layout, plan.entries.addresses, len(states) - 1
     plan.states[:], plan.states[0] = states, plan.problem._start
     results = np.zeros((last + 1, 1 + layout.r + layout.n))
-    for t, (point, out) in enumerate(zip(plan.path, results, strict=True)):
-        address = addresses.values if t < last else addresses.final_values
-        call_once(address, point, plan.context, plan.first_step + t, out)
+    call_each(addresses.values, plan.path[:-1], plan.context, plan.first_step, results)
+    call_each(
+        addresses.final_values, plan.path[-1:], plan.context, plan.first_step + last, results[-1:]
+    )
     plan.entries.check()
     for t, _ in np.argwhere(~np.isfinite(results))[:1]:
         raise ModelError(f"The functions are not finite at step {t} of the guessed states.")

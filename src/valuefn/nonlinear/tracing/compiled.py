@@ -55,10 +55,11 @@ class CompiledStages:
             )
 
     def _compile_all(self, stages: list[list[Any]]) -> Addresses:
-        running, final = (self._compile(self._trace, *stage) for stage in stages)
-        return Addresses(*running, *final)
+        bodies = [body for stage in stages for body in self._bodies(self._trace, *stage)]
+        self._code.append(MachineCode({body.name: body for body in bodies}.values()))
+        return Addresses(*(self._code[-1].addresses[body.name] for body in bodies))
 
-    def _compile(self, trace: Trace, following: Any, cost: Any, limits: Any) -> list[int]:
+    def _bodies(self, trace: Trace, following: Any, cost: Any, limits: Any) -> list[Body]:
         layout, cost = self._layout, cost if cost.numel() else casadi.SX(1, 1)
         n, r, point = layout.n, layout.r, casadi.vertcat(trace.state, trace.action)
         inputs = point, casadi.SX.sym("slope", n), casadi.SX.sym("prices", r)
@@ -89,9 +90,9 @@ class CompiledStages:
 
     def _function(
         self, trace: Trace, inputs: tuple[Any, ...], result: Any, *, exact: bool = False
-    ) -> int:
-        """Compile code that writes the result's nonzero entries, column after column."""
-        body, parameters = Body("stage", exact=exact), trace.parameters
+    ) -> Body:
+        """Return code that writes the result's nonzero entries, column after column."""
+        body, parameters = Body(exact=exact), trace.parameters
         step = body.line(f"sitofp i64 {body.fields['step']} to double")
         symbols = [
             *inputs,
@@ -110,8 +111,7 @@ class CompiledStages:
         places = result.sparsity().find()
         function = casadi.Function("stage", symbols, [result], {"cse": True})
         body.transcribe(function, loaders, lambda k, value: body.store(places[k], value))
-        self._code.append(MachineCode(body))
-        return self._code[-1].address
+        return body
 
 
 def _padded(column: Any, size: int) -> Any:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import struct
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import casadi
@@ -54,9 +54,9 @@ def _literal(number: float) -> str:
 class Body:
     """The text of one function, whose only argument points to a `stages.Call`."""
 
-    def __init__(self, name: str, *, exact: bool) -> None:
+    def __init__(self, *, exact: bool) -> None:
         """With ``exact``, each operation rounds as NumPy's does, so that plans replay."""
-        self.name, self.declarations = name, set[str]()
+        self.name, self.declarations = f"stage{id(self)}", set[str]()
         self._flags = "" if exact else "contract arcp "
         self._lines: list[str] = []
         self.fields = {
@@ -168,18 +168,23 @@ def _processor() -> tuple[str, str]:
 
 
 class MachineCode:
-    """A compiled function, whose ``address`` is valid while this object lives."""
+    """Compiled functions, whose ``addresses`` by name are valid while this object lives."""
 
-    def __init__(self, body: Body) -> None:
-        name, features = _processor()
-        machine = binding.Target.from_default_triple().create_target_machine(
-            name, features, opt=int(len(body) <= _MOST_OPTIMISED), jit=True
-        )
-        context = binding.create_context()
-        text = "\n".join([*sorted(body.declarations), str(body)])
-        module = binding.parse_assembly(text, context)
+    def __init__(self, bodies: Iterable[Body]) -> None:
+        self.addresses: dict[str, int] = {}
+        groups: dict[int, list[Body]] = {}
+        for body in bodies:
+            groups.setdefault(int(len(body) <= _MOST_OPTIMISED), []).append(body)
+        for level, group in groups.items():
+            self._compile(group, level)
+
+    def _compile(self, bodies: list[Body], level: int) -> None:
+        target, context = binding.Target.from_default_triple(), binding.create_context()
+        machine = target.create_target_machine(*_processor(), opt=level, jit=True)
+        declarations = sorted({line for body in bodies for line in body.declarations})
+        module = binding.parse_assembly("\n".join([*declarations, *map(str, bodies)]), context)
         engine = binding.create_mcjit_compiler(module, machine)
         engine.finalize_object()
-        self.address: int = engine.get_function_address(body.name)
+        self.addresses |= {body.name: engine.get_function_address(body.name) for body in bodies}
         # The collector would free the two in any order, but the engine needs its context.
         weakref.finalize(self, lambda: (engine.close(), context.close())).atexit = False
