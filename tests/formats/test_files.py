@@ -118,6 +118,25 @@ def test_version_1_stays_readable():
         assert result.act(0) == "wait"
 
 
+@pytest.mark.parametrize(
+    ("name", "value", "state", "action"),
+    [
+        ("plan", 3, 3.0, -1),
+        ("grid", 4, (1, 0), 0),
+        ("search", 4, (1, 0), 0),
+        ("tiger", 19.37136837, [0.5, 0.5], "listen"),
+    ],
+)
+def test_version_1_of_the_other_families_stays_readable(name, value, state, action, tmp_path):
+    solution = vf.load(Path(__file__).with_name(f"{name}_version_1.npz"))
+    assert solution.value == pytest.approx(value)
+    assert solution.act(state) == pytest.approx(action)
+    if name != "tiger":
+        vf.save(solution, tmp_path / "table.csv")
+        table = pd.read_csv(tmp_path / "table.csv")
+        assert (table.cost.sum() if name == "plan" else table.value.max()) == pytest.approx(value)
+
+
 def test_a_cut_or_flipped_file_is_refused_or_unharmed(tmp_path):
     path, solution = tmp_path / "s.npz", vf.solve(MODELS["risky labels"]())
     vf.save(solution, path)
