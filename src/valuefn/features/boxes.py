@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from valuefn.core.arrays import Floats, as_count, as_floats
 from valuefn.core.errors import ModelError
+from valuefn.core.labels import IntegerTuples, Labels
 from valuefn.core.threads import run_blocks, split
 from valuefn.features.base import Active, Features, as_box, as_points
 from valuefn.features.recipes import (
@@ -28,9 +29,20 @@ MOST_DENSE = 2**20
 
 
 class BoxFeatures(Features):
-    """Features that a kernel can compute from their `Recipe`."""
+    """Features that a kernel can compute from their `Recipe`.
+
+    Attributes:
+        box: The least corner, and the sides.
+    """
 
     recipe: Recipe
+    box: tuple[Floats, Floats]
+
+    def of_model(self, states: Labels) -> Active:
+        held = states.backing
+        if isinstance(held, range):
+            return self.active(np.arange(held.start, held.stop, held.step)[:, None])
+        return self.active(held.fields if isinstance(held, IntegerTuples) else list(states))
 
     def active(self, states: Any) -> Active:
         points, recipe = as_points(states, self.recipe.low.size), self.recipe
@@ -66,7 +78,7 @@ class Tiles(BoxFeatures):
     def __init__(
         self, low: ArrayLike, high: ArrayLike, tiles: ArrayLike = 8, tilings: int = 8
     ) -> None:
-        least, sides = as_box(low, high)
+        least, sides = self.box = as_box(low, high)
         counts, tilings = _per_axis(tiles, least.size, "tiles"), as_count(tilings, name="tilings")
         self.n_features = _limited(tilings * math.prod(n + 1 for n in counts), MOST_TILES)
         shifts = np.outer(2 * np.arange(least.size) + 1, np.arange(tilings)) % tilings / tilings
@@ -82,7 +94,7 @@ class Fourier(BoxFeatures):
     """
 
     def __init__(self, low: ArrayLike, high: ArrayLike, order: ArrayLike = 3) -> None:
-        least, sides = as_box(low, high)
+        least, sides = self.box = as_box(low, high)
         counts = [n + 1 for n in _per_axis(order, least.size, "order", least=0)]
         self._dense(FOURIER, least, 1 / sides, np.pi * _grid(counts))
 
@@ -102,7 +114,7 @@ class RadialBasis(BoxFeatures):
         centers: ArrayLike = 5,
         width: ArrayLike | None = None,
     ) -> None:
-        least, sides = as_box(low, high)
+        least, sides = self.box = as_box(low, high)
         if np.ndim(centers) == 2:
             places = as_points(centers, least.size) - least
             _limited(len(places), MOST_DENSE)
@@ -129,7 +141,7 @@ class Polynomial(BoxFeatures):
     """
 
     def __init__(self, low: ArrayLike, high: ArrayLike, degree: int = 2) -> None:
-        least, sides = as_box(low, high)
+        least, sides = self.box = as_box(low, high)
         degree = as_count(degree, name="degree", least=0)
         _limited(math.comb(least.size + degree, degree), MOST_DENSE)
         powers = [

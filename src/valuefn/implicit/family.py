@@ -8,12 +8,17 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Literal
 
+from valuefn.core.labels import sort_labels
 from valuefn.core.run import Run
 from valuefn.implicit.model import MOST_SWEPT, ImplicitMDP
 from valuefn.implicit.policies import RandomPolicyError, as_function, places_on_grid, restricted
+from valuefn.implicit.simulation import simulate
 from valuefn.implicit.solution import ImplicitSolution, RTDPSolution
 from valuefn.implicit.sweeping import sweep_grid
 from valuefn.mdp.evaluation import MDPEvaluation, evaluate_mdp
+from valuefn.mdp.policies import Tabulated
+
+__all__ = ["evaluate", "simulate", "solve"]
 
 ImplicitMethod = Literal["auto", "value_iteration", "modified_policy_iteration"]
 
@@ -41,13 +46,22 @@ def solve(
     return sweep_grid(model, method, initial, run)
 
 
+def _as_array(model: ImplicitMDP, policy: Any) -> Any:
+    """Return a result's action indices where they are the model's, since asking it is slow."""
+    if isinstance(policy, Tabulated) and not callable(model.actions):
+        fits = (policy.states, policy.actions) == (model.states, sort_labels(model.actions, "action")[0])
+        if fits and policy.policy.shape[:-1] in ((), (model.horizon,)):
+            return policy.policy
+    return policy
+
+
 def evaluate(
     model: ImplicitMDP, policy: Any, method: str, initial: Any, run: Run
 ) -> ImplicitSolution | MDPEvaluation:
     """Sweep the grid if that can be done. Otherwise store the states that the policy reaches."""
     if _can_sweep(model) and not isinstance(policy, RTDPSolution):
         with contextlib.suppress(RandomPolicyError):
-            swept = sweep_grid(model, method, initial, run, places_on_grid(model, policy))
+            swept = sweep_grid(model, method, initial, run, places_on_grid(model, _as_array(model, policy)))
             return replace(swept, policy_loss_bound=math.inf)  # that would take a solve
     decide, _ = as_function(model, policy)
     reached = model._stored(restricted(model, policy))

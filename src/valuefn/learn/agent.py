@@ -62,7 +62,7 @@ class Agent:
         self.settings, self.features = settings, features
         self.states: Labels | None = source.states
         self.actions, self.minimize = source.actions, source.minimize
-        self.allowed = source.allowed
+        self.allowed, self.offered = source.allowed, source.offered
         self.places: dict[Any, int] | None = None
         self.recipe = Recipe(GIVEN)
         if features is None:

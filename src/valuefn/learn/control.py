@@ -39,8 +39,8 @@ def q_learning(
     """Learn the best action values, whatever the exploration.
 
     Args:
-        source: An `MDP`, a `Simulator`, a Gymnasium environment (vector ones too), or recorded
-            `Transitions`.
+        source: An `MDP`, an `ImplicitMDP`, a `Simulator`, a Gymnasium environment (vector ones
+            too), or recorded `Transitions`.
         steps: How many steps to take. For `Transitions`, by default all.
         discount: Default: the source's. An environment has none.
         features: Default: a table. Linear features, an ``(S, k)`` matrix or a function.

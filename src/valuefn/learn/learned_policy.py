@@ -9,7 +9,7 @@ import numpy as np
 
 from valuefn.core.arrays import Bools, Floats, Ints, as_count, read_only
 from valuefn.core.errors import ModelError
-from valuefn.core.labels import Labels, sort_labels
+from valuefn.core.labels import Labels, plain_labels, sort_labels
 from valuefn.core.run import ProgressOption, Run
 from valuefn.core.sampling import Seed, generator
 from valuefn.core.transitions import Transitions
@@ -76,8 +76,7 @@ class LearnedPolicy:
         """``(S,)`` action indices, or None if the states are not finitely many."""
         if self.states is None:
             return None
-        ranks = np.where(np.isnan(self._scores), -np.finfo(float).max, self._scores)
-        return read_only(np.asarray(ranks.argmax(axis=1), np.int32))
+        return read_only(_greedy(self._scores))
 
     @cached_property
     def values(self) -> Floats | None:
@@ -120,9 +119,14 @@ class LearnedPolicy:
         if states is None:
             return self._sign * self._scores + 0.0
         if self.states is None and features is not None:
-            return self._sign * features.active(states).times(self._agent.weights) + 0.0
-        rows = self._numbered(states)
-        return np.where(rows[:, None] < 0, np.nan, self._sign * self._scores[rows] + 0.0)
+            scores = features.active(states).times(self._agent.weights)
+        else:
+            rows = self._numbered(states)
+            scores = np.where(rows[:, None] < 0, np.nan, self._scores[rows])
+        if (offered := self._agent.offered) is not None:
+            listed = [states] if np.isscalar(states) else plain_labels(states)
+            scores = np.where(list(map(offered, listed)), scores, -np.inf)
+        return self._sign * scores + 0.0
 
     def predict(self, states: Any) -> Floats:
         """Return the values of a batch of states: by number where a model lists them."""
@@ -140,8 +144,8 @@ class LearnedPolicy:
 
     def act(self, state: Any, t: int = 0) -> Any:
         """Return the label of the greedy action in a state."""
-        if self.policy is None:
-            return self.actions[int((self._sign * self.q_values([state])[0]).argmax())]
+        if self.policy is None or self._agent.offered is not None:
+            return self.actions[int(_greedy(self._sign * self.q_values([state]))[0])]
         row = self._find(state)
         return self.actions[0 if row < 0 else int(self.policy[row])]
 
@@ -181,6 +185,11 @@ class LearnedPolicy:
         head = f"LearnedPolicy: {self.method}, discount {self.discount:g}, {self.steps:,} steps"
         curve = self.curve
         return head + (f"\n  {curve.measure}: {curve.values[-1]:.6g}" if curve.steps.size else "")
+
+
+def _greedy(scores: Floats) -> Ints:
+    ranks = np.where(np.isnan(scores), -np.finfo(float).max, scores)
+    return np.asarray(ranks.argmax(axis=1), np.int32)
 
 
 def count_steps(given: Any, steps: int | None) -> int:

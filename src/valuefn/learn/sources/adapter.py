@@ -85,6 +85,12 @@ def _adapt(simulator: Simulator) -> Adapter:
     layout = numba.typeof(example), np.size(example)
     actions: Any = tuple((type(action), action) for action in simulator.actions)
     function = _compile(simulator.step, reset, simulator.reset_takes_rng, first, actions, *layout)
+    return compile_adapter(function, example)
+
+
+def compile_adapter(function: Any, example: Any) -> Adapter:
+    if not is_jitted(function):
+        function = _native(function)
     code = function.overloads[_SIGNATURE.args]
     address = code.library.get_pointer_to_function(code.fndesc.mangled_name)
     return Adapter(function, address, example)
@@ -133,7 +139,11 @@ def _compile(
         write(reached, state)
         return float(reward), bool(terminated)
 
-    return numba.njit(_SIGNATURE, no_cpython_wrapper=True, no_cfunc_wrapper=True)(adapter)
+    return _native(adapter)
+
+
+def _native(function: Any) -> Any:
+    return numba.njit(_SIGNATURE, no_cpython_wrapper=True, no_cfunc_wrapper=True)(function)
 
 
 def _converters(kind: Any, size: int) -> tuple[Any, Any]:

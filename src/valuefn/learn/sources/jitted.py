@@ -30,9 +30,13 @@ _SECONDS_A_CALL = 0.05
 
 
 class _World(NamedTuple):
-    """``raw`` is the simulator's own state. With ``slots``, states are numbered as they come."""
+    """``raw`` is the simulator's own state. With ``slots``, states are numbered as they come.
+
+    ``vector`` is ``raw``, and then perhaps a flag for each action that says if it is allowed.
+    """
 
     handle: Any
+    vector: Floats
     raw: Floats
     n_states: int
     rows: Words
@@ -41,15 +45,16 @@ class _World(NamedTuple):
 
 
 class JittedSource(Source):
-    def __init__(self, simulator: Simulator, adapter: Adapter, rng: np.random.Generator) -> None:
+    def __init__(self, simulator: Simulator, adapter: Adapter, rng: np.random.Generator, n_flags: int = 0) -> None:
         self.simulator, self._adapter, self._rng = simulator, adapter, rng
         self.actions, self.discount = simulator.actions, simulator.discount
         self.minimize = simulator.minimize
         if simulator.n_states is not None:
             self.states = Labels(range(simulator.n_states), "state")
-        raw, count = np.zeros(np.size(adapter.example)), np.zeros(1, np.int64)
+        vector, count = np.zeros(np.size(adapter.example) + n_flags), np.zeros(1, np.int64)
+        raw = vector[: np.size(adapter.example)]
         no_rows = np.empty((0, raw.size), np.int64), np.empty(0, np.uint32)
-        self._world = _World(adapter.handle(rng), raw, simulator.n_states or 0, *no_rows, count)
+        self._world = _World(adapter.handle(rng), vector, raw, simulator.n_states or 0, *no_rows, count)
         self._lane: Lane | None = None
         self._known: RowSet | None = None
         self._stride = 64
@@ -79,12 +84,15 @@ class JittedSource(Source):
         try:
             status = _play(self._world, until, agent.rule, *parts)
         except Exception as error:
-            if lane.cursor[ACTION] < 0:
-                raise ModelError(f"reset failed: {error!r}") from error
             state = self._adapter.state(self._world.raw)
-            raise step_failure(state, self.actions[lane.cursor[ACTION]], error) from error
+            raise self.failure(state, int(lane.cursor[ACTION]), error) from error
         if status != GOES_ON:
             self.check(status, agent, f", on reaching {self._world.raw.squeeze().tolist()},")
+
+    def failure(self, state: Any, action: int, error: Exception) -> Exception:
+        if action < 0:
+            return ModelError(f"reset failed: {error!r}")
+        return step_failure(state, self.actions[action], error)
 
     def _make_room(self, agent: Agent, places: dict[Any, int], most_new: int) -> None:
         world, size = self._world, len(places) + most_new
@@ -119,19 +127,20 @@ def _show(world: _World, state: Floats, outcome: int) -> int:
 
 @helper
 def _begin(world: _World, state: Floats, level: float) -> int:
-    call_adapter(world.handle, world.raw, -1)
+    call_adapter(world.handle, world.vector, -1)
     return _show(world, state, GOES_ON)
 
 
 @helper
 def _advance(world: _World, state: Floats, action: int, level: float) -> tuple[int, float]:
-    reward, terminated = call_adapter(world.handle, world.raw, action)
+    reward, terminated = call_adapter(world.handle, world.vector, action)
     return _show(world, state, TERMINATED if terminated else GOES_ON), reward
 
 
 @helper
-def _allows(world: Any, state: Floats, action: Any) -> bool:
-    return True
+def _allows(world: _World, state: Floats, action: Any) -> bool:
+    first = np.uint64(world.raw.size)
+    return world.vector.size == world.raw.size or bool(world.vector[first + action])
 
 
 @kernel

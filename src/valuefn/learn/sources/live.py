@@ -186,7 +186,8 @@ def _advance(world: _World, state: Floats, action: int, level: float) -> tuple[i
 
 @helper
 def _allows(world: _World, state: Floats, action: Any) -> bool:
-    return not world.allowed.size or bool(world.allowed[int(state[0]), action])
+    row = int(state[0]) if len(world.allowed) > 1 else 0  # a single row is for the current state
+    return not world.allowed.size or bool(world.allowed[row, action])
 
 
 @kernel

@@ -10,7 +10,9 @@ from valuefn.core.simulator import Simulator
 from valuefn.core.transitions import Transitions
 from valuefn.features import Features
 from valuefn.features.boxes import BoxFeatures
+from valuefn.implicit.model import ImplicitMDP
 from valuefn.learn.sources.adapter import adapt
+from valuefn.learn.sources.implicit import open_implicit
 from valuefn.learn.sources.jitted import JittedSource
 from valuefn.learn.sources.live import LiveSource, LoggedSource
 from valuefn.learn.sources.source import Source, negligible_after
@@ -31,6 +33,8 @@ def open_source(
 ) -> Source:
     if isinstance(given, MDP):
         return StoredSource(given)
+    if isinstance(given, ImplicitMDP):
+        return open_implicit(given, features, discount, rng)
     if isinstance(given, Transitions):
         return LoggedSource(given, like)
     if not isinstance(given, Simulator):

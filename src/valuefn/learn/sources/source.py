@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from valuefn.core.arrays import Bools
@@ -32,12 +33,14 @@ class Source(ABC):
     Attributes:
         states: The labels, if the states are finitely many and the loop gets their numbers.
         allowed: ``(S, A)``, or None if every action always is.
+        offered: Where states are not listed, gives the row of ``allowed`` for one, or is None.
         lanes: One item for each stream of experience.
     """
 
     actions: Labels
     states: Labels | None = None
     allowed: Bools | None = None
+    offered: Callable[[Any], Bools] | None = None
     discount: float | None = None
     minimize: bool = False
     lanes = range(1)

@@ -15,6 +15,7 @@ from valuefn.learn.loop import GOES_ON, TERMINATED, Lane, Log, Rule, run_loop
 from valuefn.learn.rates import Memory
 from valuefn.learn.sources.source import Source, negligible_after
 from valuefn.learn.traces import Trace
+from valuefn.mdp.criterion import Criterion
 from valuefn.mdp.model import MDP
 from valuefn.mdp.simulation import idle_states
 from valuefn.mdp.storage import NONE
@@ -38,15 +39,22 @@ class _World(NamedTuple):
     ended: Bools
 
 
+def require_stationary(criterion: Criterion) -> None:
+    if criterion.horizon is not None or criterion.average:
+        raise ModelError(
+            f"The model's criterion is {criterion}, but these learners need a discount, or the "
+            "total until the end. Use model.replace(discount=..., horizon=None)."
+        )
+
+
+def starts_at_end() -> ModelError:
+    return ModelError("The model starts in a terminal state, so there is nothing to learn.")
+
+
 class StoredSource(Source):
     def __init__(self, model: MDP) -> None:
         problem = model._problem
-        if model.horizon is not None or model.average:
-            raise ModelError(
-                f"The model's criterion is {problem.criterion}, but these learners need a "
-                "discount, or the total until the end. Use model.replace(discount=..., "
-                "horizon=None)."
-            )
+        require_stationary(problem.criterion)
         self.states, self.actions, self.minimize = problem.names
         self.discount, stage = model.discount, problem.only_stage
         pairs, spread, ended = stage.pairs, stage.outcome_rewards, idle_states(stage)
@@ -62,7 +70,7 @@ class StoredSource(Source):
         chances = np.where(ended[: model.n_states], 0.0, problem.start_chances())
         first = np.flatnonzero(chances).astype(np.uint32)
         if not first.size:
-            raise ModelError("The model starts in a terminal state, so there is nothing to learn.")
+            raise starts_at_end()
         running = np.cumsum(chances[first])
         self._world = _World(
             *(first, running / running[-1], spans, *pairs.rows[1:]),

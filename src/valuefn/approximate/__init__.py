@@ -1,0 +1,1 @@
+"""Values that are linear in features: fitted value iteration and the approximate LP."""
