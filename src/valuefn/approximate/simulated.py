@@ -16,7 +16,7 @@ from valuefn.approximate.drawing import Batch, Drawer
 from valuefn.approximate.fitting import fit_backward
 from valuefn.approximate.projection import Projection, Rows, dense, scaled
 from valuefn.approximate.spaces import checked_relevance
-from valuefn.core.arrays import Floats, as_count
+from valuefn.core.arrays import Floats, Ints, as_count
 from valuefn.core.errors import ConvergenceError, ModelError
 from valuefn.core.labels import Labels
 from valuefn.core.run import Run
@@ -29,7 +29,7 @@ from valuefn.mdp.criterion import Criterion
 # By default, about this many steps are drawn, in Python and compiled.
 _STEPS = 400_000, 4_000_000
 _MOST_STATES, _MOST_ENTRIES = 100_000, 2**24
-_EXPLORATION = 0.1
+_EXPLORATION, _RIVALS = 0.1, 4
 _DEEPEST = 50
 
 
@@ -157,8 +157,15 @@ def _roll_out(drawer: Drawer, count: int, depth: float, worths: Floats | None) -
                 break
             actions = rng.integers(n_actions, size=len(states))
             if worths is not None:
-                best = (drawer.rows(states) @ worths).argmax(axis=1)
-                actions = np.where(rng.random(len(states)) < _EXPLORATION, actions, best)
+                actions = _explore(drawer.rows(states) @ worths, rng)
             drawn = drawer.draw(states, actions)
             states = drawn.reached[~drawn.ended]
     return np.concatenate(found)[rng.permutation(total)[:count]]
+
+
+def _explore(worths: Floats, rng: np.random.Generator) -> Ints:
+    """Mostly take the best action, and else the best of a few: the worst lead too far astray."""
+    rivals = rng.integers(worths.shape[1], size=(len(worths), _RIVALS))
+    winner = np.take_along_axis(worths, rivals, axis=1).argmax(axis=1)
+    fair = rivals[np.arange(len(worths)), winner]
+    return np.where(rng.random(len(worths)) < _EXPLORATION, fair, worths.argmax(axis=1))

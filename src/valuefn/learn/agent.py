@@ -56,7 +56,7 @@ class Agent:
     # These exist only while it learns.
     log: Log
     rule: Rule
-    traces: list[Trace]
+    traces: list[Trace | None]
 
     def __init__(self, settings: Settings, features: Features | None, source: Source) -> None:
         self.settings, self.features = settings, features
@@ -125,13 +125,12 @@ class Agent:
             self.memory = self.memory._replace(counts=lengthened(self.memory.counts, size))
             self.ends = lengthened(self.ends, size)
             self.log = self.log._replace(ends=self.ends)
-            if self.rule.fade:
-                self.traces = [trace.grown(size) for trace in self.traces]
+            self.traces = [trace and trace.grown(size) for trace in self.traces]
 
     def learn(self, source: Source, steps: int, key: int, run: Run) -> None:
         settings, longest = self.settings, min(steps, _LONGEST_BLOCK)
         fade, (first, last) = settings.discount * settings.lam, settings.epsilon
-        self.traces = [Trace.blank(self.weights.shape if fade else (0, 0)) for _ in source.lanes]
+        self.traces = [Trace.blank(self.weights.shape) if fade else None for _ in source.lanes]
         room = longest + len(source.lanes)
         episodes = np.empty(room), np.empty(room, np.int64), np.empty(room, np.bool_)
         self.log = Log(np.zeros(3, np.int64), np.zeros(2), *episodes, self.ends)
@@ -154,7 +153,7 @@ class Agent:
             self._note(block.stop - block.start)
             run.iterations = block.stop
             run.report(math.inf, block.stop / steps)
-        if fade:
+        if self.traces[0] is not None:
             self.weights = self.traces[0].paid(self.weights)
         del self.traces, self.log
         self.settings = settings._replace(epsilon=(last, last))

@@ -1,4 +1,9 @@
-"""TD with gradient correction (TDC; Sutton and others, 2009), which is stable off-policy."""
+"""TD with gradient correction (TDC; Sutton and others, 2009), which is stable off-policy.
+
+Its slowest errors fade in ``1 / (1 - discount)**2`` steps for each weight, or more. So with few
+features and the default step, each stretch of the data ends in a Newton step on the stretch's
+mean update, as in accelerated gradient TD (Pan, White and White, 2017).
+"""
 
 from __future__ import annotations
 
@@ -12,10 +17,13 @@ from valuefn.core.jit import helper, kernel
 from valuefn.learn.active import dot, index_at, value_at, width
 from valuefn.learn.basis import Basis, Rows
 from valuefn.learn.learner import LinearLearner
+from valuefn.learn.rates import MOST_CORRELATED
 from valuefn.learn.traces import lengthened
 
 # The second weights estimate the mean error, and must keep ahead of the first.
 _HEAD_START = 4.0
+# Newton steps wait for this many rows for each weight, and go this share of the way.
+_LEAST_SEEN, _DAMPING = 100, 0.6
 
 
 class GradientTD(LinearLearner):
@@ -27,6 +35,8 @@ class GradientTD(LinearLearner):
         self._errors = np.zeros((0, 1))
         self._longest = np.zeros(1)  # the largest squared length of a row, times its ratio
         self._pace = 1.0
+        # The derivative of the TD update summed over all rows, and that update over this stretch.
+        self._slopes, self._drift, self._accelerated = np.zeros((0, 0)), np.zeros((0, 1)), 0
         self._scales = NO_FLOATS  # which take the units of dense features out of the default step
 
     def _prepare(self, rows: Rows) -> None:
@@ -36,7 +46,21 @@ class GradientTD(LinearLearner):
             if sample.indices is None:
                 sizes = self.basis.features.sizes(sample)
                 self._scales = np.where(sizes > 0, sizes, sizes.max() or 1.0) ** -2.0
+            if (size := len(self.weights)) <= MOST_CORRELATED:
+                self._slopes, self._drift = np.zeros((size, size)), np.zeros((size, 1))
         self._errors = lengthened(self._errors, len(self.weights))
+
+    def _accelerate(self) -> None:
+        done, size = self.tally.done, len(self.weights)
+        if done >= _LEAST_SEEN * size:
+            units = np.sqrt(self._scales) if self._scales.size else np.ones(size)
+            left, strengths, right = np.linalg.svd(self._slopes * np.outer(units, units) / done)
+            if strengths[0] > 0:
+                # Directions too faint for the data so far are left to the gradient.
+                gains = strengths / (strengths**2 + (strengths[0] * size / done) ** 2)
+                mean = units * self._drift[:, 0] / (done - self._accelerated)
+                self.weights[:, 0] += _DAMPING * units * (gains * (mean @ left) @ right)
+        self._drift[:], self._accelerated = 0.0, done
 
     def _learn(self, rows: Rows, block: slice) -> float:
         part = rows.part(block)
@@ -44,7 +68,13 @@ class GradientTD(LinearLearner):
             # The projected error is flatter than the values' by the horizon, squared.
             patience = 30 * self.horizon.value**2 * len(self.weights)
             self._pace = 0.5 / _HEAD_START / math.sqrt(1 + self.tally.done / patience)
+            if self._drift.size:
+                self._accelerate()
         here, there = self.basis.active_pair(part)
+        if self._drift.size:
+            now, later = (x.times(np.eye(len(self.weights))) for x in (here, there))
+            falls = now - later * (self.discount * ~part.terminated)[:, None]
+            self._slopes += (now.T * part.ratios if part.ratios.size else now.T) @ falls
         steps: Any = (
             part.rewards,
             part.terminated,
@@ -54,7 +84,7 @@ class GradientTD(LinearLearner):
             self._pace,
         )
         memory: Any = self.weights, self._errors, self.memory.counts, self._longest, self._scales
-        return _correct(*here, *there, *steps, *memory)
+        return _correct(*here, *there, *steps, *memory, self._drift)
 
 
 @helper
@@ -83,6 +113,7 @@ def _correct(
     counts: Floats,
     longest: Floats,
     scales: Floats,
+    drift: Floats,
 ) -> float:
     squares = 0.0
     for row in range(np.uint64(rewards.size)):
@@ -99,6 +130,8 @@ def _correct(
                 weights, scales, next_indices, next_values, row, -step * ratio * discount * expected
             )
         _add(weights, scales, indices, values, row, step * ratio * error)
+        if drift.size:
+            _add(drift, scales[:0], indices, values, row, ratio * error)
         quick = min(_HEAD_START * step, 1 / max(longest[0], 1e-300))
         _add(errors, scales, indices, values, row, quick * (ratio * error - expected))
         counts[index_at(indices, row, 0), 0] += 1.0

@@ -7,6 +7,7 @@ A source supplies a ``world`` of arrays and three helpers, and wraps `run_loop` 
 - ``allows(world, state, action)`` says whether the action can be taken.
 
 ``level`` is uniform in [0, 1). ``state`` is a vector: the state's number, or its coordinates.
+Without traces ``trace`` is None, so that their code is never compiled.
 """
 
 from __future__ import annotations
@@ -95,23 +96,23 @@ def _encode(recipe: Recipe, state: Any, indices: Any, values: Any, row: Any) -> 
 
 @helper
 def _worth(
-    weights: Floats, trace: Trace, fade: float, action: Any, indices: Any, values: Any, row: Any
+    weights: Floats, trace: Trace | None, action: Any, indices: Any, values: Any, row: Any
 ) -> float:
-    if fade > 0:
+    if trace is not None:
         return traced_value(weights, trace, action, indices, values, row)
     return dot(weights, action, indices, values, row)
 
 
 @helper
 def _score(
-    allows: Any, world: Any, lane: Lane, weights: Floats, trace: Trace, fade: float, row: Any
+    allows: Any, world: Any, lane: Lane, weights: Floats, trace: Trace | None, row: Any
 ) -> tuple[float, int]:
     """Write each action's value, ``-inf`` if forbidden. Return the best, and its action or -1."""
     best, second, leader, action = _LEAST, _LEAST, 0, 0
     # In this form the compiler does not prepare for long loops, which costs more than short ones.
     while True:
         column = np.uint64(action)
-        score = _worth(weights, trace, fade, column, lane.indices, lane.values, row)
+        score = _worth(weights, trace, column, lane.indices, lane.values, row)
         score = score if allows(world, lane.state, column) else -np.inf
         lane.scores[column] = score
         leader += (action - leader) * int(score > best)
@@ -160,7 +161,7 @@ def run_loop(
     recipe: Recipe,
     weights: Floats,
     memory: Memory,
-    trace: Trace,
+    trace: Trace | None,
     lane: Lane,
     log: Log,
 ) -> int:
@@ -186,7 +187,7 @@ def run_loop(
             if not _encode(recipe, state, indices, values, ahead):
                 status = BAD_STATE
                 break
-            best, chosen = _score(allows, world, lane, weights, trace, fade, ahead)
+            best, chosen = _score(allows, world, lane, weights, trace, ahead)
             following = best
             if dictated >= 0:
                 chosen = dictated
@@ -203,10 +204,10 @@ def run_loop(
             log.ends[int(state[0])] = True
         if action >= 0:
             taken = np.uint64(action)
-            value = _worth(weights, trace, fade, taken, indices, values, now)
+            value = _worth(weights, trace, taken, indices, values, now)
             error = rule.sign * reward + rule.discount * following - value
             aim(rate, 1.0, memory.counts, memory.inverse, memory.aimed, taken, indices, values, now)
-            if fade > 0:
+            if trace is not None:
                 traced_update(
                     weights, trace, rule.trace_kind, fade, taken, indices, values, now,
                     memory.aimed, value, following, error,
@@ -222,7 +223,7 @@ def run_loop(
                 log.returns[episode], log.lengths[episode] = total, length
                 log.terminated[episode], log.clock[EPISODES] = outcome == TERMINATED, episode + 1
                 total, weight, length, chosen = 0.0, 1.0, 0, -1
-                if fade > 0:
+                if trace is not None:
                     settle(weights, trace, 0.0)
         action, row = chosen, 1 - row
     cursor[ACTION], cursor[ROW], cursor[LENGTH] = action, row, length

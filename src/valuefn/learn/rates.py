@@ -96,7 +96,7 @@ def aim(
         for j in range(size):
             aimed[j] = rate.step * ratio * value_at(values, row, j)
         counts[index_at(indices, row, 0), column] += 1.0
-    elif indices is None and inverse.size:
+    elif values is not None and indices is None and inverse.size:
         _aim_correlated(rate.gain * ratio, horizon, inverse[column], aimed, values, row)
     else:
         length = -0.0

@@ -65,7 +65,7 @@ class PostedSource(Source):
         status = _play(self._world, FOR_EVER, agent.rule, *parts)
         if status != WAITING:
             self.check(status, agent, f", on reaching {state!r},")
-        if len(self.lanes) > 1 and agent.rule.fade:  # only one lane at a time may owe the weights
+        if len(self.lanes) > 1 and trace is not None:  # only one lane at a time may owe the weights
             settle(agent.weights, trace, 1.0)
         return int(lane.cursor[ACTION])
 
@@ -198,7 +198,7 @@ def _play(
     recipe: Recipe,
     weights: Floats,
     memory: Memory,
-    trace: Trace,
+    trace: Trace | None,
     lane: Lane,
     log: Log,
 ) -> int:

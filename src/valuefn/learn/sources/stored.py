@@ -120,7 +120,7 @@ def _play(
     recipe: Recipe,
     weights: Floats,
     memory: Memory,
-    trace: Trace,
+    trace: Trace | None,
     lane: Lane,
     log: Log,
 ) -> int:
