@@ -106,7 +106,9 @@ def test_a_diverging_fit_raises(discount):
     model = vf.MDP([[[0, 1], [0, 1]]], [1.0, 1.0], discount=discount)  # Tsitsiklis and Van Roy
     with pytest.raises(vf.ConvergenceError, match="diverge"):
         vf.solve(model, FIT, features=[[1], [2]])
-    assert vf.solve(model.replace(discount=0.8), FIT, features=[[1], [2]]).weights == pytest.approx(15)
+    assert vf.solve(model.replace(discount=0.8), FIT, features=[[1], [2]]).weights == pytest.approx(
+        15
+    )
 
 
 def test_the_queues_policy_is_nearly_optimal_with_the_published_weights():
@@ -146,7 +148,13 @@ def test_an_implicit_model_has_its_ends_and_final_values(options):
         return [(0.7, (min(max(place[0] + move, 0), 5), 1), -1), (0.3, None, place[1])]
 
     model = vf.ImplicitMDP(
-        outcomes, [1, -1], start=(3, 0), shape=(6, 2), horizon=4, terminal=[(5, 1)], final_values=sum
+        outcomes,
+        [1, -1],
+        start=(3, 0),
+        shape=(6, 2),
+        horizon=4,
+        terminal=[(5, 1)],
+        final_values=sum,
     )
     found, exact = vf.solve(model, FIT, features=np.eye(12), **options), vf.solve(model)
     assert found.value == pytest.approx(exact.value)

@@ -122,7 +122,11 @@ def test_a_learner_names_a_fault_in_a_huge_model(compiled):
     with pytest.raises(vf.ModelError, match=r"^The next state \(\d, 0\) of state .* is outside"):
         vf.learn.q_learning(
             vf.ImplicitMDP(
-                COMPILED[0] if compiled else stroll, [1], start=(0, 0), shape=(4, 10**9), discount=0.9
+                COMPILED[0] if compiled else stroll,
+                [1],
+                start=(0, 0),
+                shape=(4, 10**9),
+                discount=0.9,
             ),
             steps=1000,
         )

@@ -160,14 +160,14 @@ def test_ratios_value_another_policy(name):
 
 def test_on_bairds_counterexample_only_gradient_td_converges():
     model, features = baird()
-    data = vf.simulate(model, np.tile([6 / 7, 1 / 7], (7, 1)), 1, steps=3_000_000)
+    data = vf.simulate(model, np.tile([6 / 7, 1 / 7], (7, 1)), 1, steps=300_000)
     options = {"features": features, "ratios": 7.0 * data.actions, "initial": [1] * 6 + [10, 1]}
     for step_size in 0.01, 3e-4:
         with pytest.raises(vf.ConvergenceError, match="diverged"):
             td(data, discount=0.99, step_size=step_size, **options)
-    assert np.abs(gradient_td(data, discount=0.9, **options).values).max() < 0.05  # from 12
-    errors = gradient_td(data, discount=0.99, **options).curve.values
-    assert errors[-1] < 0.01 * errors[0]
+    assert np.abs(gradient_td(data, discount=0.99, **options).values).max() < 1e-3  # from 12
+    plain = gradient_td(data, discount=0.5, step_size=0.002, **options)
+    assert np.abs(plain.values).max() < 0.05
 
 
 @pytest.mark.parametrize("first_visit", [True, False])

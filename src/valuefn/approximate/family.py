@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import numbers
 from collections.abc import Iterable, Sized
 from typing import Any, Literal, NamedTuple
 
@@ -152,7 +151,11 @@ def _first_weights(backups: Backups, job: _Job) -> Floats | None:
     given = given if are_weights else getattr(job.initial, "values", job.initial)
     first = job.sign * as_floats(given, name="initial")
     if np.isfinite(first).all():
-        if not are_weights and isinstance(backups, Listed) and first.shape == (len(backups.states),):
+        if (
+            not are_weights
+            and isinstance(backups, Listed)
+            and first.shape == (len(backups.states),)
+        ):
             return backups.projection(first[backups.fitted])
         if first.shape == (job.features.n_features,):
             return first
@@ -173,10 +176,10 @@ def _solve_stored(model: MDP, job: _Job) -> _Found:
     if model.horizon is None:
         ended = problem.only_stage.at_rest[:size]
     chosen = np.ones(size, np.bool_)
-    if isinstance(job.samples, numbers.Real):
+    if isinstance(job.samples, int):
         shares = relevance * ~ended
         if job.samples < np.count_nonzero(shares):
-            counts = job.rng.multinomial(int(job.samples), shares / shares.sum())
+            counts = job.rng.multinomial(job.samples, shares / shares.sum())
             chosen, relevance = counts > 0, relevance if job.is_program else counts.astype(float)
     elif job.samples is not None:
         chosen = np.isin(np.arange(size), list(map(states.index, plain_labels(job.samples))))

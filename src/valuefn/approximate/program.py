@@ -66,7 +66,6 @@ class _Program:
         solver.setOptionValue("small_matrix_value", 1e-12)
         solver.setOptionValue("primal_feasibility_tolerance", 1e-10)
         solver.setOptionValue("dual_feasibility_tolerance", 1e-10)
-        solver.HandleUserInterrupt = True
         size = self._costs.size
         columns, free = np.arange(size, dtype=np.int32), np.full(size, math.inf)
         solver.addVars(size, -free, free)
@@ -95,8 +94,11 @@ class _Program:
             solver.setOptionValue("presolve", presolve)
             if solver.getNumNz() < _QUICK:
                 solver.run()
-            elif run.wait_for(solver.run, cancel=solver.cancelSolve) is None:
-                return None
+            else:
+                if not solver.HandleUserInterrupt:  # each setting would add another callback
+                    solver.HandleUserInterrupt = True
+                if run.wait_for(solver.run, cancel=solver.cancelSolve) is None:
+                    return None
             status = solver.getModelStatus()
             if status == self._status.kOptimal:
                 point = np.array(solver.getSolution().col_value)

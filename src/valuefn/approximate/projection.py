@@ -47,7 +47,7 @@ class Projection:
         self._factor: Any = None
         if is_dense(rows):
             # The factor of the rows themselves keeps twice the digits that their products would.
-            triangle = np.linalg.qr(rooted, mode="r")
+            triangle: Any = np.linalg.qr(rooted, mode="r")
             units = _inverse_sizes((triangle**2).sum(axis=0))
             _, strengths, directions = np.linalg.svd(triangle * units, full_matrices=False)
             kept = strengths > _FAINTEST * strengths[0]

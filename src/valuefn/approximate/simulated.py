@@ -155,7 +155,7 @@ def _roll_out(drawer: Drawer, count: int, depth: float, worths: Floats | None) -
             states = states[rng.random(len(states)) * depth >= 1]
             if not len(states):
                 break
-            actions = rng.integers(n_actions, size=len(states))
+            actions: Ints = rng.integers(n_actions, size=len(states))
             if worths is not None:
                 actions = _explore(drawer.rows(states) @ worths, rng)
             drawn = drawer.draw(states, actions)
@@ -168,4 +168,5 @@ def _explore(worths: Floats, rng: np.random.Generator) -> Ints:
     rivals = rng.integers(worths.shape[1], size=(len(worths), _RIVALS))
     winner = np.take_along_axis(worths, rivals, axis=1).argmax(axis=1)
     fair = rivals[np.arange(len(worths)), winner]
-    return np.where(rng.random(len(worths)) < _EXPLORATION, fair, worths.argmax(axis=1))
+    explores = rng.random(len(worths)) < _EXPLORATION
+    return np.asarray(np.where(explores, fair, worths.argmax(axis=1)))

@@ -117,7 +117,7 @@ class Network:
         if targets.shape != (len(inputs),) or sizes != {len(inputs)}:
             raise ModelError(f"targets has shape {targets.shape}, for {len(inputs)} states.")
         rows = inputs, following, targets / scale, carries, ratios
-        units = np.empty(self.hidden)
+        self.weights, units = _aligned(self.weights), _aligned(np.zeros(self.hidden))
         squares = _descend(self.weights, *rows, step_size or 0.0, span, self._clock, units)
         return squares * scale * scale
 
@@ -131,6 +131,16 @@ class Network:
         return f"Network: {self.hidden} hidden units"
 
 
+def _aligned(array: Floats) -> Floats:
+    """Return the array, or a copy, at the start of a cache line, so no vector straddles two."""
+    if not array.ctypes.data % 64:
+        return array
+    room = np.empty(array.size + 8)
+    moved = room[-room.ctypes.data % 64 // 8 :][: array.size].reshape(array.shape)
+    moved[:] = array
+    return moved
+
+
 @vector_kernel
 def _standardise(points: Floats, middle: Floats, stretch: Floats, out: Floats) -> None:
     for row in range(len(points)):
@@ -142,8 +152,23 @@ def _standardise(points: Floats, middle: Floats, stretch: Floats, out: Floats) -
 def _forward(weights: Floats, inputs: Floats, row: int, units: Floats) -> float:
     size = inputs.shape[1]
     for unit in range(units.size):
-        units[unit] = weights[size, unit] + inputs[row, 0] * weights[0, unit]
-    for axis in range(1, size):
+        units[unit] = weights[size, unit]
+    for axis in range(0, size - 3, 4):  # four at a time, to read and write the units less
+        a, b, c, d = (
+            inputs[row, axis],
+            inputs[row, axis + 1],
+            inputs[row, axis + 2],
+            inputs[row, axis + 3],
+        )
+        first, second, third, fourth = (
+            weights[axis],
+            weights[axis + 1],
+            weights[axis + 2],
+            weights[axis + 3],
+        )
+        for unit in range(units.size):
+            units[unit] += a * first[unit] + b * second[unit] + c * third[unit] + d * fourth[unit]
+    for axis in range(size & ~3, size):
         signal = inputs[row, axis]
         for unit in range(units.size):
             units[unit] += signal * weights[axis, unit]

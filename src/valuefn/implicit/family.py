@@ -49,7 +49,10 @@ def solve(
 def _as_array(model: ImplicitMDP, policy: Any) -> Any:
     """Return a result's action indices where they are the model's, since asking it is slow."""
     if isinstance(policy, Tabulated) and not callable(model.actions):
-        fits = (policy.states, policy.actions) == (model.states, sort_labels(model.actions, "action")[0])
+        fits = (policy.states, policy.actions) == (
+            model.states,
+            sort_labels(model.actions, "action")[0],
+        )
         if fits and policy.policy.shape[:-1] in ((), (model.horizon,)):
             return policy.policy
     return policy
@@ -61,7 +64,9 @@ def evaluate(
     """Sweep the grid if that can be done. Otherwise store the states that the policy reaches."""
     if _can_sweep(model) and not isinstance(policy, RTDPSolution):
         with contextlib.suppress(RandomPolicyError):
-            swept = sweep_grid(model, method, initial, run, places_on_grid(model, _as_array(model, policy)))
+            swept = sweep_grid(
+                model, method, initial, run, places_on_grid(model, _as_array(model, policy))
+            )
             return replace(swept, policy_loss_bound=math.inf)  # that would take a solve
     decide, _ = as_function(model, policy)
     reached = model._stored(restricted(model, policy))

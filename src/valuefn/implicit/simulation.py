@@ -129,7 +129,9 @@ def _tail(model: ImplicitMDP, limit: int, played: _Played) -> tuple[float, float
 def _lay_out(walker: Walker, played: _Played, actions: Labels) -> tuple[Steps, Labels]:
     """Put the steps in order, episode after episode."""
     nothing = walker.batch(walker.model._rules.starts)[:0], np.zeros(0, np.int64)
-    records = played.records or [_Record(nothing[1], nothing[0], walker.move(*nothing, np.zeros(0)))]
+    records = played.records or [
+        _Record(nothing[1], nothing[0], walker.move(*nothing, np.zeros(0)))
+    ]
     episodes, states, moves = zip(*records, strict=True)
     move = Move(*map(np.concatenate, zip(*moves, strict=True)))
     numbers, labels = numbered(walker.model, np.concatenate([*states, move.reached]))

@@ -55,7 +55,11 @@ class Walker:
     """
 
     def __init__(self, model: ImplicitMDP, policy: Any) -> None:
-        self.model, self.draws, self._decide = model, PythonDraws(model), as_function(model, policy)[0]
+        self.model, self.draws, self._decide = (
+            model,
+            PythonDraws(model),
+            as_function(model, policy)[0],
+        )
         self.used: dict[Any, int] = {}
         self.repeats = False
 
@@ -85,7 +89,9 @@ class Walker:
     def move(self, states: Batch, actions: Ints, levels: Floats) -> Move:
         move, labels, draws = _blank(states, actions), list(self.used), self.draws
         is_varied = callable(draws.rules.actions)
-        for k, (state, number, level) in enumerate(zip(states, actions, levels.tolist(), strict=True)):
+        for k, (state, number, level) in enumerate(
+            zip(states, actions, levels.tolist(), strict=True)
+        ):
             if is_varied and labels[number] not in draws.allowed(state):
                 raise self._refusal(state, labels[number])
             status, move.reached[k], move.rewards[k] = draws.draw(state, labels[number], level)
@@ -100,7 +106,9 @@ class Walker:
         model = self.model
         _offered(self.draws.rules, state, action)
         if self.draws.outcomes(state, action)[1] is None:
-            return ModelError(f"The policy uses {describe_pair(state, action)}, which is forbidden.")
+            return ModelError(
+                f"The policy uses {describe_pair(state, action)}, which is forbidden."
+            )
         retrace(model._rules, state, model.states if model.shape else None)
         return NeedsPythonError(f"outcomes fails in state {state!r} only when compiled")
 

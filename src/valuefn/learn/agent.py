@@ -25,7 +25,8 @@ from valuefn.learn.traces import Trace, lengthened, require_suitable
 if TYPE_CHECKING:
     from valuefn.learn.sources.source import Source
 
-_LONGEST_BLOCK = 2**17
+# A block has at most these steps and multiplications, so that Ctrl-C is heard soon.
+_LONGEST_BLOCK, _BLOCK_WORK = 2**17, 2**25
 # The chance of exploring changes about this many times, where it changes at all.
 _EXPLORATION_STAGES = 32
 # The targets move as the policy does, so with features the steps decay later than in prediction.
@@ -128,7 +129,9 @@ class Agent:
             self.traces = [trace and trace.grown(size) for trace in self.traces]
 
     def learn(self, source: Source, steps: int, key: int, run: Run) -> None:
-        settings, longest = self.settings, min(steps, _LONGEST_BLOCK)
+        settings, width = self.settings, self.memory.aimed.size
+        work = width * (len(self.actions) + width * bool(self.memory.inverse.size))
+        longest = min(steps, _LONGEST_BLOCK, max(_BLOCK_WORK // work, 1))
         fade, (first, last) = settings.discount * settings.lam, settings.epsilon
         self.traces = [Trace.blank(self.weights.shape) if fade else None for _ in source.lanes]
         room = longest + len(source.lanes)

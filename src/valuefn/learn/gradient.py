@@ -84,7 +84,8 @@ class GradientTD(LinearLearner):
             self._pace,
         )
         memory: Any = self.weights, self._errors, self.memory.counts, self._longest, self._scales
-        return _correct(*here, *there, *steps, *memory, self._drift)
+        memory += (self._drift,)
+        return _correct(*here, *there, *steps, *memory)
 
 
 @helper

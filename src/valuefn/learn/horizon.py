@@ -9,7 +9,7 @@ import numpy as np
 from numba.core import cgutils
 
 from valuefn.core.arrays import Bools, Ints
-from valuefn.core.jit import instructions, kernel
+from valuefn.core.jit import instructions, kernel, prefetch
 
 _FIRST_HORIZON = 64.0
 
@@ -57,6 +57,8 @@ def _measure_runs(
     last, squares = -1 - open_run, 0.0
     for first in range(0, terminated.size, 64):
         bits = np.uint64(0)
+        for line in range(4 if ends.size else 0):  # or each termination would wait for memory
+            prefetch(next_states, first + 1024 + 16 * line)
         if first + 64 <= terminated.size:
             for part in range(8):  # the product gathers a bit from each of eight bytes
                 gathered = words[first // 8 + part] * np.uint64(0x0102040810204080)

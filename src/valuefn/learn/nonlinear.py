@@ -43,7 +43,9 @@ class NonlinearTD(Learner):
         self.function: Any = copy.deepcopy(function)
         self.is_multi_step = n_steps > 1 or lam > 0
         self.method = f"{n_steps}-step TD" if n_steps > 1 else f"TD({lam:g})"
-        self.block_length = 2**13 if self.is_network and not lam else BATCH
+        self.block_length = BATCH
+        if isinstance(function, Network) and not lam:  # within the cache, and short for Ctrl-C
+            self.block_length = max(min(2**11, 2**22 // function.hidden), 1)
         # A lambda-return looks ahead until its weight is 1%, or for a few batches.
         fade = discount * lam
         self._ahead = int(min(4.6 / max(1 - fade, 1e-9), 8 * BATCH)) if fade else n_steps - 1

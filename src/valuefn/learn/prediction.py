@@ -144,8 +144,8 @@ def gradient_td(
 ) -> Estimate:
     """TD(0) with a gradient correction, which converges off-policy where `td` may not.
 
-    The arguments are those of `td`. Where that converges too, this is far slower: it needs
-    about ``1 / (1 - discount)`` times the data.
+    The arguments are those of `td`. With the default step and up to 64 features, Newton steps
+    speed it up. Otherwise it needs about ``1 / (1 - discount)`` times the data of `td`, or more.
     """
     learner = GradientTD(_basis(features), as_discount(discount), as_step_size(step_size), initial)
     return _estimate(learner, data, ratios)

@@ -9,7 +9,10 @@ from __future__ import annotations
 
 from typing import Any
 
+import numba
 import numpy as np
+from llvmlite import ir
+from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from valuefn.core.jit import helper, kernel, vector_kernel
@@ -74,6 +77,28 @@ def lambda_along(
     return finite
 
 
+@intrinsic  # type: ignore[untyped-decorator]
+def _carry_four(typing: Any, row: Any, heads: Any, carries: Any, place: Any, gap: Any) -> Any:
+    """``row[i] = heads[i] + carries[i] * row[i + gap]``, for four ``i`` from ``place`` at once."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        def four(which: int, index: Any) -> Any:
+            data = context.make_array(signature.args[which])(
+                context, builder, arguments[which]
+            ).data
+            kind = ir.VectorType(context.get_data_type(row.dtype), 4)
+            return builder.bitcast(builder.gep(data, [index]), kind.as_pointer())
+
+        here, later = arguments[3], builder.add(*arguments[3:])
+        sources = four(0, later), four(1, here), four(2, here)
+        total, head, carry = (builder.load(source, align=1) for source in sources)
+        fused = ["contract"]
+        result = builder.fadd(head, builder.fmul(carry, total, flags=fused), flags=fused)
+        builder.store(result, four(0, here), align=1)
+
+    return numba.void(row, heads, carries, numba.intp, numba.intp), generate
+
+
 @vector_kernel
 def lambda_interleaved(
     rewards: Array,
@@ -94,6 +119,10 @@ def lambda_interleaved(
         first = max(end - heads.size, 0)
         _stage((rewards, values, ended, cut), 0, first, end - first, discount, lam, scratch)
         row, count = flat[first:], np.uint64(end - first)
+        if batch % 4 == 0:  # otherwise a load would span two stores, and wait for both
+            for four in range(end - first - 4, -1, -4):
+                _carry_four(row, heads, carries, four, batch)
+            continue
         for back in range(np.uint64(1), count + np.uint64(1)):
             place = count - back
             row[place] = heads[place] + carries[place] * row[place + np.uint64(batch)]

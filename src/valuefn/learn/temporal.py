@@ -23,7 +23,7 @@ from valuefn.learn.traces import (
 )
 
 # More weights than this do not stay in the cache, and are asked for some rows ahead.
-_CACHED, _AHEAD = 2**15, 64
+_CACHED, _AHEAD, _STREAMED = 2**15, 64, 512
 
 
 class NStepTD(LinearLearner):
@@ -105,8 +105,16 @@ def regress(
     targets, memory = (rewards, terminated, carries, ratios, discount), (counts, inverse, aimed)
     # The commonest case gets a copy of the loop from which the tests for the others vanish.
     if values is None and not carries.size and not ratios.size and weights.shape[1] == 1:
+        if len(weights) <= _CACHED and step > 0:
+            return _sweep(rows, targets, rate, weights, memory, True)
         return _sweep(rows, targets, rate, weights, memory, True)
     return _sweep(rows, targets, rate, weights, memory, False)
+
+
+@helper
+def _prefetch_rows(indices: Any, row: Any) -> None:
+    if indices is not None:
+        prefetch(indices, row)
 
 
 @helper
@@ -116,6 +124,11 @@ def _sweep(rows: Any, targets: Any, rate: Rate, weights: Floats, memory: Any, pl
     counts, inverse, aimed = memory
     squares, last = 0.0, np.uint64(rewards.size - 1)
     for row in range(np.uint64(rewards.size)):
+        if not row & np.uint64(7):  # the processor does not look far enough ahead by itself
+            prefetch(rewards, np.int64(row) + _STREAMED)
+            if plain:
+                _prefetch_rows(indices, np.int64(row) + _STREAMED)
+                _prefetch_rows(next_indices, np.int64(row) + _STREAMED)
         if len(weights) > _CACHED:
             coming = np.int64(index_at(indices, min(row + np.uint64(_AHEAD), last), 0))
             prefetch(weights, coming)

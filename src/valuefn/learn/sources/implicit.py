@@ -209,7 +209,7 @@ def _adapt(world: _World) -> Adapter:
                     raise ValueError("an outcome is at fault")
                 vector[size + index] = status != FORBIDDEN
                 can_act |= status != FORBIDDEN
-                rests &= status == FORBIDDEN or status == STAYS  # noqa: PLR1714
+                rests &= status in (FORBIDDEN, STAYS)
         if not can_act:
             raise ValueError("no action is allowed")
         return reward, rests

@@ -45,7 +45,9 @@ class _World(NamedTuple):
 
 
 class JittedSource(Source):
-    def __init__(self, simulator: Simulator, adapter: Adapter, rng: np.random.Generator, n_flags: int = 0) -> None:
+    def __init__(
+        self, simulator: Simulator, adapter: Adapter, rng: np.random.Generator, n_flags: int = 0
+    ) -> None:
         self.simulator, self._adapter, self._rng = simulator, adapter, rng
         self.actions, self.discount = simulator.actions, simulator.discount
         self.minimize = simulator.minimize
@@ -54,7 +56,9 @@ class JittedSource(Source):
         vector, count = np.zeros(np.size(adapter.example) + n_flags), np.zeros(1, np.int64)
         raw = vector[: np.size(adapter.example)]
         no_rows = np.empty((0, raw.size), np.int64), np.empty(0, np.uint32)
-        self._world = _World(adapter.handle(rng), vector, raw, simulator.n_states or 0, *no_rows, count)
+        self._world = _World(
+            adapter.handle(rng), vector, raw, simulator.n_states or 0, *no_rows, count
+        )
         self._lane: Lane | None = None
         self._known: RowSet | None = None
         self._stride = 64
