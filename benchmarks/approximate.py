@@ -8,6 +8,7 @@ import numpy as np
 
 import valuefn as vf
 from benchmarks.timing import Entry, header, milliseconds, row, take_turns
+from valuefn.gallery.large import perishable_inventory, racetrack
 from valuefn.gallery.service import controlled_queue
 
 _SETTINGS = [
@@ -59,8 +60,8 @@ def compare(name, model, rows, relevance):
 
 
 def timed(name, call):
-    call()
-    row(name, milliseconds(take_turns([Entry("", lambda: None, lambda _: call())], budget=0)[0]))
+    entry = Entry("", lambda: None, lambda _: call())
+    row(name, milliseconds(min(entry.once()[0] for _ in range(2))))
 
 
 def run():
@@ -82,6 +83,20 @@ def run():
     fit, quadratic = "fitted_value_iteration", vf.features.Polynomial(0, 50_000)
     queue = controlled_queue()
     timed("Fit the queue, quadratic", lambda: vf.solve(queue, fit, features=quadratic))
+    stock = perishable_inventory(5)
+    cheap = vf.features.Polynomial(0, stock.shape)
+    for method in fit, "approximate_lp":
+        timed(
+            f"Perishable inventory, 161,051 states: {method}",
+            lambda method=method: vf.solve(stock, method, features=cheap),
+        )
+    track = racetrack()
+    best = vf.solve(track)
+    timed("Simulate 100,000 races", lambda: vf.simulate(track, best, 100_000))
+    timed(
+        "Q-learning on that inventory, 100,000 steps",
+        lambda: vf.learn.q_learning(stock, steps=100_000, seed=0),
+    )
     for name, function in ("compiled", step), ("in Python", step.py_func):
         world = vf.Simulator(function, 1.0, np.linspace(-2, 2, 41), discount=0.9, minimize=True)
         timed(

@@ -103,11 +103,11 @@ def test_horizons_and_totals_are_exact_with_a_table():
 
 @pytest.mark.parametrize("discount", [0.84, 0.99])
 def test_a_diverging_fit_raises(discount):
-    model = vf.MDP([[[0, 1], [0, 1]]], [1.0, 1.0], discount=discount)  # Tsitsiklis and Van Roy
+    model = vf.MDP([[[0, 1], [0, 1]]], [0.0, 1.0], discount=discount)  # Tsitsiklis and Van Roy
     with pytest.raises(vf.ConvergenceError, match="diverge"):
         vf.solve(model, FIT, features=[[1], [2]])
     assert vf.solve(model.replace(discount=0.8), FIT, features=[[1], [2]]).weights == pytest.approx(
-        15
+        10
     )
 
 
@@ -167,14 +167,21 @@ def test_faults_of_the_functions_name_the_pair(shape):
         vf.solve(long_queue(shape=shape, discount=0.9), FIT, features=lambda x: [1, x])
 
 
-@pytest.mark.parametrize(("growth", "compiled", "horizon"), [(0.9, False, None), (1.2, True, 8)])
-def test_quadratic_features_approach_lqr(growth, compiled, horizon):
+@pytest.mark.parametrize(
+    ("growth", "compiled", "horizon", "options"),
+    [
+        (0.9, False, None, {"features": Polynomial(-10, 10)}),
+        (1.2, True, 8, {"features": Polynomial(-10, 10)}),
+        (1.0, False, None, {"features": lambda x: [1, x * x], "samples": 4000}),
+    ],
+)
+def test_quadratic_features_approach_lqr(growth, compiled, horizon, options):
     def step(x, u, rng):
         return growth * x + u + 0.3 * rng.normal(), x * x + u * u, False
 
     step, actions = numba.njit(step) if compiled else step, np.linspace(-3, 3, 61)
     world = vf.Simulator(step, 1.0, actions, discount=0.9, minimize=True)
-    found = vf.solve(world, FIT, features=Polynomial(-10, 10), horizon=horizon)
+    found = vf.solve(world, FIT, horizon=horizon, **options)
     system = vf.LinearSystem([[growth]], [[1]], process_noise=[[0.09]], initial_mean=[1.0])
     costs = {"state_cost": [[1]], "action_cost": [[1]]}
     exact = vf.solve(vf.LQR(system, **costs, discount=0.9, horizon=horizon))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from valuefn.core.jit import kernel
 from valuefn.core.labels import plain_label
 from valuefn.core.simulator import Simulator, step_failure
 from valuefn.features import Features
+from valuefn.features.base import as_points
 from valuefn.features.given import Function
 from valuefn.learn.sources.adapter import adapt, call_adapter
 from valuefn.mdp.build.names import describe_pair
@@ -31,12 +33,23 @@ class Drawn(NamedTuple):
     ended: Bools
 
 
+def widened(rows: Floats, states: Any) -> Floats:
+    """Add a constant and the coordinates. Even if a value is even, an action's worth is not."""
+    return np.column_stack([rows, np.ones(len(rows)), as_points(states)])
+
+
 class Drawer:
+    """``widens`` says whether the actions' worths are fitted on `widened` features."""
+
     def __init__(self, simulator: Simulator, features: Features, rng: np.random.Generator) -> None:
         self.simulator, self.features, self.rng = simulator, features, rng
         self._adapter = adapt(simulator)
         self.is_compiled = self._adapter is not None
         self.example = simulator.first_state(rng) if not self._adapter else self._adapter.example
+        self.widens = False
+        if isinstance(features, Function):
+            with contextlib.suppress(ModelError):  # states need not be numbers
+                self.widens = bool(as_points([self.example]).size)
 
     def batch(self, states: Any) -> Batch:
         if self._adapter is None:
@@ -115,6 +128,10 @@ class Drawer:
             given = states[:, 0]
         active = self.features.active(given)
         return as_matrix(active, self.features.n_features)
+
+    def action_rows(self, states: Batch, rows: Rows) -> Rows:
+        """Return the features for the actions' worths, given those for the values."""
+        return widened(rows, states if self.is_compiled else list(states)) if self.widens else rows
 
 
 @kernel

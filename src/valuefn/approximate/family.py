@@ -173,7 +173,7 @@ def _solve_stored(model: MDP, job: _Job) -> _Found:
         job.state_weights, states, lambda given: state_values(given, states, name="state_weights")
     )
     ended = np.logical_and.reduce([stage.pairs.terminal[:size] for stage in set(problem.stages)])
-    if model.horizon is None:
+    if job.criterion.is_total:  # no discount would bring an absorbing state's value to 0
         ended = problem.only_stage.at_rest[:size]
     chosen = np.ones(size, np.bool_)
     if isinstance(job.samples, int):
@@ -245,7 +245,8 @@ def _solve_simulated(simulator: Simulator, job: _Job) -> _Found:
     tried = Tried(drawer, states, job.criterion.discount, job.state_weights)
     fit = _fit(tried, job)
     weights = job.sign * fit.weights
-    greedy = FittedActions(job.features, simulator.actions, weights, tried.by_step(fit.weights))
+    worths = tried.by_step(fit.weights)
+    greedy = FittedActions(job.features, simulator.actions, weights, worths, drawer.widens)
     starts = drawer.rows(drawer.first_states(_STARTS if callable(simulator.reset) else 1))
     value = float((starts @ np.atleast_2d(weights)[0]).mean())
     return fit, check_sample(tried, fit.weights, greedy, value, simulator.actions)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from valuefn.approximate.drawing import Batch, Drawer
+from valuefn.approximate.drawing import Batch, Drawer, widened
 from valuefn.approximate.fitting import fit_backward
 from valuefn.approximate.projection import Projection, Rows, dense, scaled
 from valuefn.approximate.spaces import checked_relevance
@@ -20,7 +20,7 @@ from valuefn.core.arrays import Floats, Ints, as_count
 from valuefn.core.errors import ConvergenceError, ModelError
 from valuefn.core.labels import Labels
 from valuefn.core.run import Run
-from valuefn.features import Features
+from valuefn.features import Active, Features
 from valuefn.features.boxes import BoxFeatures, Polynomial
 from valuefn.features.given import Function
 from valuefn.mdp.build.names import call_on_state
@@ -49,6 +49,9 @@ class Tried:
         relevance = checked_relevance(state_weights, Labels(states, "state"), read)  # type: ignore[arg-type]
         self.discount = discount
         self.projection = project = Projection(drawer.rows(states), relevance)
+        if drawer.widens:
+            project = Projection(drawer.action_rows(states, project.rows), relevance)
+        self._smoothing = project
         rewards, self._later = [], []
         luck = drawer.rng.bit_generator.state
         for action in range(len(drawer.simulator.actions)):
@@ -60,18 +63,17 @@ class Tried:
         self._rewards = np.column_stack(rewards)
 
     def action_weights(self, weights: Floats | None) -> Floats:
-        """Return the ``(k, A)`` weights of the actions' worths, given the next step's weights."""
+        """Return a column of weights for each action's worth, given the next step's weights."""
         later = 0.0 if weights is None else np.column_stack([x @ weights for x in self._later])
-        return self.projection.solve(self._rewards + later)
+        return self._smoothing.solve(self._rewards + later)
 
     def targets(self, weights: Floats | None, step: int) -> Floats:
-        worths = self.projection.rows @ self.action_weights(weights)
+        worths = self._smoothing.rows @ self.action_weights(weights)
         self._choice = worths.argmax(axis=1)
         return np.asarray(worths[np.arange(len(worths)), self._choice])
 
     def slopes(self) -> Rows:
-        project = self.projection
-        slopes = np.empty(project.rows.shape)
+        project, slopes = self._smoothing, np.empty(self.projection.rows.shape)
         for action, later in enumerate(self._later):
             taken = np.flatnonzero(self._choice == action)
             slopes[taken] = project.rows[taken] @ project.solve(dense(later))
@@ -90,9 +92,13 @@ class FittedActions(NamedTuple):
     actions: Labels
     weights: Floats
     worths: Floats
+    is_widened: bool
 
     def action(self, state: Any, step: int) -> Any:
-        return self.actions[int(self.features.active([state]).times(self.worths[step]).argmax())]
+        active = self.features.active([state])
+        if self.is_widened:
+            active = Active(None, widened(np.asarray(active.values), [state]))
+        return self.actions[int(active.times(self.worths[step]).argmax())]
 
     def value(self, state: Any, step: int) -> float:
         by_step = np.atleast_2d(self.weights)
@@ -157,7 +163,7 @@ def _roll_out(drawer: Drawer, count: int, depth: float, worths: Floats | None) -
                 break
             actions: Ints = rng.integers(n_actions, size=len(states))
             if worths is not None:
-                actions = _explore(drawer.rows(states) @ worths, rng)
+                actions = _explore(drawer.action_rows(states, drawer.rows(states)) @ worths, rng)
             drawn = drawer.draw(states, actions)
             states = drawn.reached[~drawn.ended]
     return np.concatenate(found)[rng.permutation(total)[:count]]

@@ -107,8 +107,8 @@ def _walk(
     while beam.size and len(seen) < count:
         listing, _ = explorer.visit(beam)
         _require_inside(model, explorer, listing)
-        reached = rng.permutation(np.unique(listing.targets)).tolist()
-        waiting += [state for state in reached if state >= 0 and state not in seen][: 4 * width]
+        reached = rng.permutation(_reached(explorer, listing)).tolist()
+        waiting += [state for state in reached if state not in seen][: 4 * width]
         taken: list[int] = []
         while waiting and len(taken) < width:
             if (state := waiting.pop()) not in seen:
@@ -118,10 +118,16 @@ def _walk(
     return np.array(sorted(seen), np.int32)
 
 
+def _reached(explorer: Explorer, listing: Listing) -> Ints:
+    is_reached = np.zeros(explorer.n_found + 1, np.bool_)  # the last is for the end
+    is_reached[listing.targets] = True
+    return np.flatnonzero(is_reached[:-1])
+
+
 def _require_inside(model: ImplicitMDP, explorer: Explorer, listing: Listing) -> None:
     if model.shape is None:
         return
-    reached = np.unique(listing.targets[listing.targets >= 0])
+    reached = _reached(explorer, listing)
     labels, order = explorer.sorted_labels(reached)
     if isinstance(labels.backing, IntegerTuples):
         fields = labels.backing.fields

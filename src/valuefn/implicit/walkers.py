@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from valuefn.core.arrays import Bools, Floats, Ints
 from valuefn.core.errors import ModelError
-from valuefn.core.labels import IntegerTuples, Labels, plain_label, sort_labels
+from valuefn.core.labels import GridLabels, IntegerTuples, Labels, plain_label, sort_labels
+from valuefn.implicit.compiled import _lexical_order
 from valuefn.implicit.encoding import Words, decode, encode, fields_of
 from valuefn.implicit.faults import is_terminal, retrace
 from valuefn.implicit.grid import Box
@@ -160,9 +161,10 @@ class CompiledWalker(Walker):
         indices = table.actions_in(states, step)
         numbers = table.numbers[indices]
         if numbers.min() < 0:  # a new action, or none; Python checks the one and explains the other
-            new = np.flatnonzero(numbers < 0)
-            numbers[new] = super().choose(states[new], step, rng)
-            table.numbers[indices[new]], table.numbers[-1] = numbers[new], -1
+            for index in np.unique(indices[numbers < 0]).tolist():
+                rows = np.flatnonzero(indices == index)
+                numbers[rows] = super().choose(states[rows if index < 0 else rows[:1]], step, rng)
+                table.numbers[index] = -1 if index < 0 else numbers[rows[0]]
         return numbers
 
     def move(self, states: Batch, actions: Ints, levels: Floats) -> Move:
@@ -283,8 +285,11 @@ def numbered(model: ImplicitMDP, states: Batch) -> tuple[Ints, Labels]:
     if states.dtype != object:
         if is_grid:
             return np.ravel_multi_index(tuple(states.T), model.shape or ()), model.states
-        found, places = np.unique(states, axis=0, return_inverse=True)
-        return places.ravel(), Labels(IntegerTuples(found, example), "state")
+        order, places = _lexical_order(states), np.empty(len(states), np.int64)
+        ranked, is_new = states[order], np.ones(len(states), np.bool_)
+        is_new[1:] = (ranked[1:] != ranked[:-1]).any(axis=1)
+        places[order] = is_new.cumsum() - 1
+        return places, GridLabels(IntegerTuples(ranked[is_new], example), "state")
     distinct = list(dict.fromkeys(states))
     labels = model.states if is_grid else sort_labels(distinct, "state")[0]
     place_of = dict(zip(distinct, map(labels.index, distinct), strict=True))
