@@ -173,3 +173,13 @@ def test_a_table_takes_tuples_and_negative_states():
     assert np.isnan(estimate.predict([(1, 1, 1)])).all()
     walks = vf.simulate(vf.Simulator(corridor, -2, [-1, 1]), lambda place: 1, 2000)
     assert vf.learn.lstd(walks, discount=1).value_at(-1) == pytest.approx(-4 / 0.9, abs=0.05)
+
+
+@pytest.mark.parametrize("step_size", [None, 0.1])
+def test_the_curve_averages_the_episodes_that_ended_in_each_stretch(step_size):
+    model = vf.gallery.gambler()
+    learnt = vf.learn.q_learning(model, steps=20_000, step_size=step_size, epsilon=0.5, seed=0)
+    stretch = learnt.curve.steps.searchsorted(learnt.lengths.cumsum())
+    means = np.bincount(stretch, learnt.returns) / np.bincount(stretch)
+    assert learnt.curve.steps.size > 12
+    assert learnt.curve.values == pytest.approx(means)
