@@ -8,6 +8,7 @@ from valuefn.core.lazy import lazy_names
 
 if TYPE_CHECKING:
     from valuefn import features, gallery, learn
+    from valuefn.approximate.solution import ApproximateSolution
     from valuefn.core.errors import ConvergenceError, ModelError
     from valuefn.core.protocols import Controller, Policy
     from valuefn.core.run import Progress
@@ -42,6 +43,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 _HOMES = {
+    "approximate.solution": ["ApproximateSolution"],
     "core.errors": ["ConvergenceError", "ModelError"],
     "core.protocols": ["Controller", "Policy"],
     "core.run": ["Progress"],
@@ -80,6 +82,7 @@ __all__ = [
     "MDP",
     "MPC",
     "POMDP",
+    "ApproximateSolution",
     "BeliefController",
     "ControlProblem",
     "ControlSolution",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Any, Literal, overload
 
@@ -14,8 +14,10 @@ from valuefn.core.run import ProgressOption, Run
 if TYPE_CHECKING:
     from gymnasium import Env
     from gymnasium.vector import VectorEnv
-    from numpy.typing import ArrayLike
+    from numpy.typing import ArrayLike, NDArray
 
+    from valuefn.approximate.family import ApproximateMethod
+    from valuefn.approximate.solution import ApproximateSolution
     from valuefn.core.protocols import Controller
     from valuefn.core.sampling import Seed
     from valuefn.core.simulator import Simulator
@@ -24,10 +26,12 @@ if TYPE_CHECKING:
     from valuefn.implicit.model import ImplicitMDP
     from valuefn.implicit.solution import ImplicitSolution, RTDPSolution
     from valuefn.implicit.sweeping import SweepMethod
+    from valuefn.learn.prediction import Linear
     from valuefn.linear.control.model import LQG, LQR
     from valuefn.linear.control.simulation import AnyPolicy
     from valuefn.linear.control.solution import LinearSolution, LQGSolution, LQRSolution
     from valuefn.linear.control.solve import LinearPolicy
+    from valuefn.mdp.build.names import StateValues
     from valuefn.mdp.evaluation import MDPEvaluation
     from valuefn.mdp.model import MDP
     from valuefn.mdp.policies import PolicyLike
@@ -64,6 +68,11 @@ _METHODS = {
     "fitted_value_iteration": "approximate.family",
     "approximate_lp": "approximate.family",
 }
+_INSTEAD = {
+    "solve": 'Use method="fitted_value_iteration", or a learner from valuefn.learn.',
+    "evaluate": "Use simulate, for an estimate with a confidence interval.",
+    "simulate": "Simulate the whole model.",
+}
 
 
 def _verb(model: object, verb: str) -> Callable[..., Any]:
@@ -78,7 +87,7 @@ def _verb_of_kind(kind: type, verb: str) -> Callable[..., Any]:
         if home is not None:
             family = importlib.import_module(f"valuefn.{home}")
             if not hasattr(family, verb):
-                raise TypeError(f"{verb} does not take a {kind.__name__}.")
+                raise TypeError(f"{verb} does not take this {kind.__name__}. {_INSTEAD[verb]}")
             found: Callable[..., Any] = getattr(family, verb)
             return found
     hint = " Give it a cost, with valuefn.LQR or valuefn.LQG." * (kind.__name__ == "LinearSystem")
@@ -163,6 +172,24 @@ def solve(
     comm: Any = None,
     gather: bool = True,
 ) -> ImplicitSolution: ...
+@overload
+def solve(
+    model: MDP | ImplicitMDP | Simulator,
+    method: ApproximateMethod,
+    *,
+    features: Linear,
+    samples: int | Sequence[Any] | NDArray[Any] | None = None,
+    state_weights: StateValues | None = None,
+    horizon: int | None = None,
+    seed: Seed = None,
+    max_states: int | None = None,
+    tol: float | None = None,
+    time_limit: float | None = None,
+    max_iter: int | None = None,
+    initial: ApproximateSolution | ArrayLike | None = None,
+    threads: int | None = None,
+    progress: ProgressOption = False,
+) -> ApproximateSolution: ...
 @overload
 def solve(
     model: ControlProblem,
@@ -389,7 +416,7 @@ def simulate(
 ) -> Simulation: ...
 @overload
 def simulate(
-    model: MDP,
+    model: MDP | ImplicitMDP,
     policy: PolicyLike,
     episodes: int = 1000,
     *,

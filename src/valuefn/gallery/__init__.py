@@ -24,6 +24,7 @@ if TYPE_CHECKING:
         random_walk,
     )
     from valuefn.gallery.operations import forest, inventory, queues, replacement, savings
+    from valuefn.gallery.service import controlled_queue
     from valuefn.gallery.synthetic import dense, garnet, maze
     from valuefn.gallery.textbook import car_rental, gambler, gridworld
 
@@ -41,6 +42,7 @@ _HOMES = {
     "large": ["perishable_inventory", "racetrack"],
     "learning": ["MOUNTAIN_CAR_BOX", "baird", "boyan_chain", "mountain_car", "random_walk"],
     "operations": ["forest", "inventory", "queues", "replacement", "savings"],
+    "service": ["controlled_queue"],
     "synthetic": ["dense", "garnet", "maze"],
     "textbook": ["car_rental", "gambler", "gridworld"],
 }
@@ -53,6 +55,7 @@ __all__ = [
     "car_parking",
     "car_rental",
     "cartpole",
+    "controlled_queue",
     "dense",
     "forest",
     "gambler",

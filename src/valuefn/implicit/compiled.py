@@ -123,7 +123,7 @@ class CompiledExplorer:
 
     def sorted_labels(self, numbers: Ints) -> tuple[Labels, Ints]:
         rows = self._states.rows[numbers]
-        order = _lexical_order(rows)
+        order = lexical_order(rows)
         return GridLabels(IntegerTuples(rows[order], self._rules.starts[0]), "state"), order
 
     def action_labels(self) -> list[Any]:
@@ -142,7 +142,7 @@ class CompiledExplorer:
         return estimates(function, IntegerTuples(self._states.rows[numbers], example))
 
 
-def _lexical_order(rows: Words) -> Ints:
+def lexical_order(rows: Words) -> Ints:
     if not len(rows):
         return np.arange(0)
     least = rows.min(axis=0)

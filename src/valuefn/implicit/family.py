@@ -6,7 +6,7 @@ import contextlib
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any
 
 from valuefn.core.labels import sort_labels
 from valuefn.core.run import Run
@@ -19,8 +19,6 @@ from valuefn.mdp.evaluation import MDPEvaluation, evaluate_mdp
 from valuefn.mdp.policies import Tabulated
 
 __all__ = ["evaluate", "simulate", "solve"]
-
-ImplicitMethod = Literal["auto", "value_iteration", "modified_policy_iteration"]
 
 
 def _can_sweep(model: ImplicitMDP) -> bool:

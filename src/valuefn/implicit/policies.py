@@ -40,14 +40,14 @@ def as_function(model: ImplicitMDP, policy: Any) -> tuple[Decide, bool]:
         return lambda state, t: function(state), False
     if isinstance(policy, Mapping):
         return lambda state, t: policy[state], False
-    table, labels = _index_table(model, policy), sort_labels(model.actions, "action")[0]  # type: ignore[arg-type]
+    table, labels = index_table(model, policy), sort_labels(model.actions, "action")[0]  # type: ignore[arg-type]
     return (
         lambda state, t: labels[table[min(t, len(table) - 1), model.states.index(state)]],
         len(table) > 1,
     )
 
 
-def _index_table(model: ImplicitMDP, policy: Any) -> Actions:
+def index_table(model: ImplicitMDP, policy: Any) -> Actions:
     if callable(model.actions) or model.shape is None:
         raise ModelError(
             "An array of indices needs a model with shape= and a fixed sequence of actions. "
@@ -74,7 +74,7 @@ def places_on_grid(model: ImplicitMDP, policy: Any) -> Actions:
             fits = policy.policy.shape[:-1] in ((), (model.horizon,)) and policy.actions == labels
             table = policy.policy.reshape(-1, len(model.states)) if fits else None
         elif not (callable(policy) or isinstance(policy, Policy | Mapping)):
-            table = _index_table(model, policy)
+            table = index_table(model, policy)
         if table is not None:
             return np.array([*map(offer.index, labels), NO_CHOICE], np.int32)[table]
     decide, varies = as_function(model, policy)
@@ -91,10 +91,10 @@ def _places(model: ImplicitMDP, decide: Decide, t: int) -> Iterator[int]:
         action = call_on_state(lambda state: decide(state, t), state, name="The policy")
         if isinstance(action, Mapping):
             raise RandomPolicyError
-        yield _offered(rules, state, action).index(action)
+        yield offered(rules, state, action).index(action)
 
 
-def _offered(rules: Rules, state: Any, *actions: Any) -> Any:
+def offered(rules: Rules, state: Any, *actions: Any) -> Any:
     offer = rules.actions
     listed = (
         call_on_state(lambda state: list(offer(state)), state, name="actions")
@@ -114,7 +114,7 @@ def restricted(model: ImplicitMDP, policy: Any) -> Rules:
         choices = [decide(state, t) for t in range((model.horizon or 1) if varies else 1)]
         parts = (c if isinstance(c, Mapping) else {c: 1} for c in choices)
         actions = [action for part in parts for action, chance in part.items() if chance]
-        _offered(rules, state, *actions)
+        offered(rules, state, *actions)
         return actions
 
     return dataclasses.replace(rules, actions=used)

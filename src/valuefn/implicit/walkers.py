@@ -13,13 +13,13 @@ from numpy.typing import NDArray
 from valuefn.core.arrays import Bools, Floats, Ints
 from valuefn.core.errors import ModelError
 from valuefn.core.labels import GridLabels, IntegerTuples, Labels, plain_label, sort_labels
-from valuefn.implicit.compiled import _lexical_order
+from valuefn.implicit.compiled import lexical_order
 from valuefn.implicit.encoding import Words, decode, encode, fields_of
 from valuefn.implicit.faults import is_terminal, retrace
 from valuefn.implicit.grid import Box
 from valuefn.implicit.jitting import NeedsPythonError, action_of, compiled_actions, options_in
 from valuefn.implicit.model import ImplicitMDP
-from valuefn.implicit.policies import _index_table, _offered, as_function
+from valuefn.implicit.policies import as_function, index_table, offered
 from valuefn.implicit.sampling import (
     AFTER,
     BEFORE,
@@ -81,7 +81,7 @@ class Walker:
             if number is None:
                 action = _drawn(state, action, rng) if isinstance(action, Mapping) else action
                 if action not in used:
-                    offered = list(_offered(self.draws.rules, state, action))
+                    offered = list(offered(self.draws.rules, state, action))
                     used[plain_label(offered[offered.index(action)])] = len(used)
                 number = used[action]
             numbers.append(number)
@@ -105,7 +105,7 @@ class Walker:
     def _refusal(self, state: Any, action: Any) -> Exception:
         """Say why the policy cannot take this action."""
         model = self.model
-        _offered(self.draws.rules, state, action)
+        offered(self.draws.rules, state, action)
         if self.draws.outcomes(state, action)[1] is None:
             return ModelError(
                 f"The policy uses {describe_pair(state, action)}, which is forbidden."
@@ -212,7 +212,7 @@ class _Table:
     @classmethod
     def of(cls, model: ImplicitMDP, policy: Any) -> _Table | None:
         if isinstance(policy, np.ndarray | list | tuple):
-            table = _index_table(model, policy)
+            table = index_table(model, policy)
             return cls(model._box, table, len(model.actions))  # type: ignore[arg-type]
         states = policy.states if isinstance(policy, Tabulated) else None
         if states is None or not isinstance(states.backing, IntegerTuples):
@@ -285,7 +285,7 @@ def numbered(model: ImplicitMDP, states: Batch) -> tuple[Ints, Labels]:
     if states.dtype != object:
         if is_grid:
             return np.ravel_multi_index(tuple(states.T), model.shape or ()), model.states
-        order, places = _lexical_order(states), np.empty(len(states), np.int64)
+        order, places = lexical_order(states), np.empty(len(states), np.int64)
         ranked, is_new = states[order], np.ones(len(states), np.bool_)
         is_new[1:] = (ranked[1:] != ranked[:-1]).any(axis=1)
         places[order] = is_new.cumsum() - 1
