@@ -284,6 +284,13 @@ def solve(
         initial: An earlier solution, or values, to start from.
         threads: Default: the cores that this process may use. The result does not depend on it.
         progress: True for a bar on standard error, or a function that takes a `Progress`.
+        heuristic: For ``method="rtdp"``: an optimistic value for each state.
+        max_states: The most states that RTDP meets, or that an approximate method checks.
+        features: For ``fitted_value_iteration`` and ``approximate_lp``, as are ``samples``,
+            ``state_weights``, ``seed``, and ``horizon`` for a `Simulator`.
+        limits: For an `MDP`, budgets that the policy must keep in expectation. See `Limit`.
+        comm: An MPI communicator, whose ranks then share the model.
+        gather: With ``comm``, False leaves each rank with its own states' values.
 
     Raises:
         ConvergenceError: ``tol`` is below what floating point can prove.

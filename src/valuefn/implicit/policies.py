@@ -91,10 +91,10 @@ def _places(model: ImplicitMDP, decide: Decide, t: int) -> Iterator[int]:
         action = call_on_state(lambda state: decide(state, t), state, name="The policy")
         if isinstance(action, Mapping):
             raise RandomPolicyError
-        yield offered(rules, state, action).index(action)
+        yield checked_offer(rules, state, action).index(action)
 
 
-def offered(rules: Rules, state: Any, *actions: Any) -> Any:
+def checked_offer(rules: Rules, state: Any, *actions: Any) -> Any:
     offer = rules.actions
     listed = (
         call_on_state(lambda state: list(offer(state)), state, name="actions")
@@ -114,7 +114,7 @@ def restricted(model: ImplicitMDP, policy: Any) -> Rules:
         choices = [decide(state, t) for t in range((model.horizon or 1) if varies else 1)]
         parts = (c if isinstance(c, Mapping) else {c: 1} for c in choices)
         actions = [action for part in parts for action, chance in part.items() if chance]
-        offered(rules, state, *actions)
+        checked_offer(rules, state, *actions)
         return actions
 
     return dataclasses.replace(rules, actions=used)

@@ -19,7 +19,7 @@ from valuefn.implicit.faults import is_terminal, retrace
 from valuefn.implicit.grid import Box
 from valuefn.implicit.jitting import NeedsPythonError, action_of, compiled_actions, options_in
 from valuefn.implicit.model import ImplicitMDP
-from valuefn.implicit.policies import as_function, index_table, offered
+from valuefn.implicit.policies import as_function, checked_offer, index_table
 from valuefn.implicit.sampling import (
     AFTER,
     BEFORE,
@@ -81,7 +81,7 @@ class Walker:
             if number is None:
                 action = _drawn(state, action, rng) if isinstance(action, Mapping) else action
                 if action not in used:
-                    offered = list(offered(self.draws.rules, state, action))
+                    offered = list(checked_offer(self.draws.rules, state, action))
                     used[plain_label(offered[offered.index(action)])] = len(used)
                 number = used[action]
             numbers.append(number)
@@ -105,7 +105,7 @@ class Walker:
     def _refusal(self, state: Any, action: Any) -> Exception:
         """Say why the policy cannot take this action."""
         model = self.model
-        offered(self.draws.rules, state, action)
+        checked_offer(self.draws.rules, state, action)
         if self.draws.outcomes(state, action)[1] is None:
             return ModelError(
                 f"The policy uses {describe_pair(state, action)}, which is forbidden."
