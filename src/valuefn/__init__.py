@@ -8,12 +8,16 @@ from valuefn.core.lazy import lazy_names
 
 if TYPE_CHECKING:
     from valuefn import features, gallery, learn
+    from valuefn.analysis.breakpoints import sensitivity
+    from valuefn.analysis.rules import explain
     from valuefn.approximate.solution import ApproximateSolution
     from valuefn.core.errors import ConvergenceError, ModelError
     from valuefn.core.protocols import Controller, Policy
     from valuefn.core.run import Progress
     from valuefn.core.simulator import Simulator
     from valuefn.core.transitions import Simulation, Transitions
+    from valuefn.display.plotting import plot
+    from valuefn.display.reporting import report
     from valuefn.distributed.blocks import MDPBlock
     from valuefn.formats.files import load, load_policy, save
     from valuefn.implicit.model import ImplicitMDP
@@ -26,6 +30,7 @@ if TYPE_CHECKING:
     from valuefn.linear.estimation.noise import NoiseFit, fit_noise
     from valuefn.linear.estimation.online import KalmanFilter
     from valuefn.linear.system import LinearSystem
+    from valuefn.mdp.budgets.limit import Limit
     from valuefn.mdp.evaluation import MDPEvaluation
     from valuefn.mdp.model import MDP
     from valuefn.mdp.solution import MDPSolution
@@ -44,11 +49,15 @@ __version__ = "0.1.0"
 
 _HOMES = {
     "approximate.solution": ["ApproximateSolution"],
+    "analysis.breakpoints": ["sensitivity"],
+    "analysis.rules": ["explain"],
     "core.errors": ["ConvergenceError", "ModelError"],
     "core.protocols": ["Controller", "Policy"],
     "core.run": ["Progress"],
     "core.simulator": ["Simulator"],
     "core.transitions": ["Simulation", "Transitions"],
+    "display.plotting": ["plot"],
+    "display.reporting": ["report"],
     "distributed.blocks": ["MDPBlock"],
     "formats.files": ["load", "load_policy", "save"],
     "implicit.model": ["ImplicitMDP"],
@@ -61,6 +70,7 @@ _HOMES = {
     "linear.estimation.noise": ["NoiseFit", "fit_noise"],
     "linear.estimation.online": ["KalmanFilter"],
     "linear.system": ["LinearSystem"],
+    "mdp.budgets.limit": ["Limit"],
     "mdp.evaluation": ["MDPEvaluation"],
     "mdp.model": ["MDP"],
     "mdp.solution": ["MDPSolution"],
@@ -94,6 +104,7 @@ __all__ = [
     "LQGController",
     "LQGSolution",
     "LQRSolution",
+    "Limit",
     "LinearFit",
     "LinearSystem",
     "MDPBlock",
@@ -115,6 +126,7 @@ __all__ = [
     "Trajectory",
     "Transitions",
     "evaluate",
+    "explain",
     "features",
     "fit_linear",
     "fit_noise",
@@ -125,8 +137,11 @@ __all__ = [
     "linearize",
     "load",
     "load_policy",
+    "plot",
+    "report",
     "rk4",
     "save",
+    "sensitivity",
     "simulate",
     "solve",
     "steady_state_filter",
