@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -13,6 +14,7 @@ import valuefn as vf
 from valuefn.cli import output
 from valuefn.cli.failures import BadInput, NotConverged
 from valuefn.cli.inputs import FILE, Source, is_pomdp, model_options, together
+from valuefn.cli.limits import limit_option, solver_within
 from valuefn.cli.logs import LOG_METHODS, evaluate_log
 from valuefn.formats import load_policy, registry
 from valuefn.formats.disk import suffix
@@ -59,8 +61,10 @@ _solver_options = together(
 )
 @click.option("--max-memory", type=float, metavar="MB", help="For a POMDP. Default: 2 GiB.")
 @click.option("--mpi", is_flag=True, help="Share a .npz model among the ranks of mpiexec.")
+@limit_option
 @_solver_options
 def solve(
+    limits: tuple[str, ...],
     max_memory: float | None,
     mpi: bool,
     method: Any,
@@ -78,6 +82,8 @@ def solve(
     probability, and reward or cost; or a .npz, .drn, .pomdp, .mdp or .pomdpx file.
     """
     source = Source(**given)
+    if mpi and limits:
+        raise BadInput("--limit does not apply with --mpi.")
     if mpi:
         from valuefn.cli.ranks import solve_on_ranks
 
@@ -86,7 +92,7 @@ def solve(
     source.prepare_output(destination, vf.MDPSolution if source.is_table else None)
     model = source.read_model()
     source.prepare_output(destination, vf.POMDPSolution if is_pomdp(model) else vf.MDPSolution)
-    solver: Callable[..., Any] = vf.solve
+    solver = solver_within(limits, model)
     if max_memory is not None:
         if not is_pomdp(model):
             raise BadInput("--max-memory applies only to a POMDP.")
@@ -183,6 +189,50 @@ def simulate(
     )
     click.echo(output.simulation_json(data) if as_json else output.simulation_text(data, model))
     _finish(data, destination, None)
+
+
+@click.command()
+@model_options
+@limit_option
+@click.option("--policy", type=FILE, help=f"{_POLICY_HELP} Default: the best policy.")
+@click.option("--tol", type=float, help="The largest error allowed in any value.")
+@click.option("--time-limit", type=float, metavar="SECONDS", help="Stop with the best so far.")
+@click.option("--title", help="The page's heading. Default: MODEL's name.")
+@click.option("--output", "-o", "page", type=FILE, default="report.html", show_default=True)
+@_common_options
+def report(
+    limits: tuple[str, ...],
+    policy: str | None,
+    tol: float | None,
+    time_limit: float | None,
+    title: str | None,
+    page: str,
+    threads: int | None,
+    as_json: bool,
+    **given: Any,
+) -> None:
+    """Solve MODEL, and write one HTML page with the answer, plots and the policy.
+
+    MODEL may also be a saved solution, which is then not solved again.
+    """
+    from valuefn.display.reporting import require_page
+    from valuefn.display.wording import sentences
+
+    if limits and policy is not None:
+        raise BadInput("Give --limit or --policy, not both.")
+    source, failure = Source(**given), None
+    source.prepare_output(page, None, policy)
+    require_page(page)
+    result = source.read()
+    if limits or policy is not None or tol is not None or not hasattr(result, "converged"):
+        model = source.finite_model(result)
+        verb = solver_within(limits, model) if policy is None else vf.evaluate
+        arguments = (model,) if policy is None else (model, load_policy(policy, model))
+        result, failure = _attempt(verb, arguments, tol, time_limit, threads)
+    vf.report(result, page, title=os.path.basename(source.path) if title is None else title)
+    said = [*sentences(result), f"Wrote {page}."]
+    click.echo(output.solution_json(result) if as_json else "\n".join(said))
+    _finish(result, None, failure)
 
 
 @click.command()

@@ -101,10 +101,10 @@ class Source:
             ) from None
         if is_table or (self.start is None and not self.terminal):
             return item
-        return self._with_named_states(self._finite_model(item))
+        return self._with_named_states(self.finite_model(item))
 
     def read_model(self) -> Any:
-        return self._finite_model(self.read())
+        return self.finite_model(self.read())
 
     def prepare_output(self, output: str | None, kind: type | None, *inputs: str | None) -> None:
         """Refuse an output that cannot be written or must not be, before any work is done."""
@@ -117,7 +117,7 @@ class Source:
             registry.find_writer(kind, output)
         require_writable(output)
 
-    def _finite_model(self, item: Any) -> Any:
+    def finite_model(self, item: Any) -> Any:
         model = getattr(item, "model", item)
         if not (isinstance(model, vf.MDP) or is_pomdp(model)):
             raise BadInput(f"{self.path} holds a {type(item).__name__}, not a finite MDP or POMDP.")

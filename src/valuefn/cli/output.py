@@ -17,20 +17,28 @@ _MOST_ROWS = 40
 def solution_json(solution: vf.MDPSolution) -> str:
     from valuefn.formats.results import as_json, summary
 
-    return as_json(summary(solution))
+    if not hasattr(solution, "lower"):  # a saved solution of a control problem
+        names = "value", "converged", "method", "iterations", "seconds"
+        return as_json({name: getattr(solution, name) for name in names})
+    fields = summary(solution)
+    if budgets := getattr(solution, "budgets", ()):
+        fields["policy_loss_bound"] = solution.policy_loss_bound
+        fields["limits"] = [budget._asdict() for budget in budgets]
+    return as_json(fields)
 
 
 def solution_text(solution: vf.MDPSolution, show_all: bool) -> str:
     if is_pomdp(solution.model):
         return beliefs.solution_text(cast(Any, solution), show_all)
-    error = solution.error_bound
+    error, budgets = solution.error_bound, getattr(solution, "budgets", ())
     noun = "the average" if solution.model.average else f"every {_noun(solution.model)}"
     status = "Converged" if solution.converged else "NOT converged"
     lines = [
         *_policy_lines(solution, show_all),
         f"{_headline(solution.model)}: {format_within(solution.value, error)}",
-        f"Proved: {noun} is within {format_bound(error)} of the truth, and the policy is "
-        f"within {format_bound(solution.policy_loss_bound)} of the best.",
+        *(f"  {cell(str(budget))}" for budget in budgets),
+        f"Proved: {noun} is within {format_bound(error)} of the truth, and the policy is within "
+        f"{format_bound(solution.policy_loss_bound)} of the best{' that the limits allow' * bool(budgets)}.",
         f"{status} after {solution.iterations:,} iterations of {solution.method}.",
     ]
     return "\n".join(lines)
@@ -131,7 +139,6 @@ def _headline(model: vf.MDP) -> str:
 
 def cell(label: Any) -> str:
     """Show a label with any control characters escaped, so that it cannot steer the terminal."""
-    from valuefn.core.labels import label_text
+    from valuefn.analysis.fields import shown
 
-    text = label_text(label)
-    return text if text.isprintable() else repr(text)
+    return shown(label)

@@ -23,6 +23,7 @@ MODEL = Schema(
     labels=(("state", "next_state"), ("action",)),
     numbers=("probability", "reward", "cost", "step", "period", *_RARE_COLUMNS),
     wide_unless=("next_state", "probability"),
+    keeps_spare=True,
 )
 
 

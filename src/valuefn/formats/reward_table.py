@@ -21,6 +21,7 @@ _REWARDS = Schema(
     required=("state",),
     labels=(("state", "next_state"), ("action",)),
     numbers=("reward", "cost", "step", "period"),
+    keeps_spare=True,
 )
 
 
@@ -47,8 +48,8 @@ def read_payoffs(table: Table, names: Names) -> Floats:
 
 def look_up_payoffs(
     table: Table, outcomes: Outcomes, steps: Steps | None, ended: Bools, names: Names
-) -> Floats:
-    """Return each outcome's payoff, from a table by state and any of action, next state, step."""
+) -> tuple[Floats, Ints]:
+    """Return each outcome's payoff and row, by state and any of action, next state and step."""
     keys = [(table.indices("state", names.states), outcomes.states, "state", names.states)]
     if "action" in table:
         keys.append(
@@ -99,7 +100,7 @@ def look_up_payoffs(
             f"no row gives the {names.noun} for {describe(1, entry)}." for entry in firsts[:10]
         ]
         raise listed_faults(table.source, lines, firsts.size)
-    return np.append(payoffs, 0.0)[rows]
+    return np.append(payoffs, 0.0)[rows], rows
 
 
 def _joint_keys(columns: list[tuple[Ints, Ints, int]]) -> tuple[Ints, Ints]:

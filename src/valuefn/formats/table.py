@@ -9,6 +9,7 @@ import numpy as np
 
 from valuefn.core.arrays import Bools, Floats
 from valuefn.core.errors import ModelError
+from valuefn.formats.extra_columns import read_extras
 from valuefn.formats.grouping import are_distinct, grouping_order, pair_keys, run_starts
 from valuefn.formats.options import NoCriterion, Options
 from valuefn.formats.outcomes import MODEL, Outcomes, holds_transitions, read_outcomes
@@ -30,6 +31,7 @@ from valuefn.formats.tables.table import Table
 from valuefn.mdp.build.listed import Listing, stage_from_listing
 from valuefn.mdp.build.names import SUM_TOLERANCE, Names, terminal_mask
 from valuefn.mdp.criterion import Criterion
+from valuefn.mdp.extras import Extra
 from valuefn.mdp.model import MDP
 from valuefn.mdp.problem import Problem
 from valuefn.mdp.storage import Stage
@@ -61,7 +63,8 @@ def read_problem(source: Any, options: Options) -> Problem:
     note_misspelt_actions(table, outcomes, actions)
     if priced is not table:
         table.check()
-        outcomes = outcomes._replace(rewards=look_up_payoffs(priced, outcomes, steps, ended, names))
+        payoffs, rows = look_up_payoffs(priced, outcomes, steps, ended, names)
+        outcomes = outcomes._replace(rewards=payoffs)
     stages = [_stage(table, part, ended, names, when) for part, when in _by_step(outcomes, steps)]
     table.check()
 
@@ -71,7 +74,13 @@ def read_problem(source: Any, options: Options) -> Problem:
     if final_values is None:
         final_values = _by_state(table, "final_value", outcomes, names)
     built = tuple(stage for stage in stages if stage is not None)
-    return Problem.checked(built, names, criterion, start, final_values)
+    of_entry = None if steps is None else outcomes.by_entry(steps.of_row)
+    extras = read_extras(table, outcomes.by_entry, outcomes, of_entry, names)
+    if priced is not table:
+        more = read_extras(priced, lambda own: np.append(own, 0.0)[rows], outcomes, of_entry, names)
+        twice = "Both tables have a column {!r}. Keep one."
+        extras |= more | {name: Extra.faulty(twice.format(name)) for name in more if name in extras}
+    return Problem.checked(built, names, criterion, start, final_values, extras)
 
 
 def _payoff(table: Table, priced: Table) -> str:

@@ -48,6 +48,12 @@ def write_model(model: MDP, path: str) -> None:
             columns[role] = np.append(values, 0.0)[sources]
     if model.must_end:
         columns["must_end"] = np.ones(sources.size, np.int8)
+    for name, extra in problem.extras.items():
+        if extra.fault is None:
+            by_step = [
+                extra.at(step, part[0], part[1], names.shape) for step, part in enumerate(parts)
+            ]
+            columns.setdefault(name, np.concatenate(by_step))
     write_table(columns, path)
 
 

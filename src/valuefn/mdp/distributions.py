@@ -18,14 +18,15 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 
-def occupancy(policy: PolicyTable) -> Floats:
+def occupancy(policy: PolicyTable, share: float = 0.0) -> Floats:
+    """With a discount, ``share`` is how much of the residual may be left."""
     problem = policy.problem
     size, criterion = problem.n_states, problem.criterion
     if criterion.is_total:
         return _total_visits(policy)[:size]
     if criterion.horizon is None:
         moves = _moves(policy, 0)[:size, :size]
-        return _visits(moves, problem.start_chances(), criterion.discount) * _live(policy, 0)
+        return _visits(moves, problem.start_chances(), criterion.discount, share) * _live(policy, 0)
     visits, chances = np.empty((criterion.horizon, size)), problem.start_chances()
     for step in range(criterion.horizon):
         if step == 0 or policy.varies:
@@ -33,6 +34,14 @@ def occupancy(policy: PolicyTable) -> Floats:
         visits[step] = chances * _live(policy, step)
         chances = criterion.discount * (onward @ chances)
     return visits
+
+
+def at_horizon(policy: PolicyTable, visits: Floats) -> Floats:
+    """Return the discounted chance of each live state at the horizon, from the `occupancy`."""
+    size = policy.problem.n_states
+    moves = _moves(policy, len(visits) - 1)[:size, :size]
+    chances: Floats = policy.problem.criterion.discount * (visits[-1] @ moves)
+    return chances
 
 
 def _total_visits(policy: PolicyTable) -> Floats:

@@ -180,7 +180,8 @@ class MDP:
             table: Has the columns ``state``, ``action``, and ``reward`` or ``cost``; then either
                 ``next_state`` and ``probability``, or one column for each next state. A ``step``
                 column makes the model vary in time, and fixes its horizon. A pair with no row
-                is forbidden. Labels keep the table's order.
+                is forbidden. Labels keep the table's order. Any other column of numbers can be
+                the usage of a `Limit`.
             rewards: A second table of ``state, action``, and ``reward`` or ``cost``.
 
         The other arguments are those of `MDP`.
@@ -324,7 +325,11 @@ class MDP:
         if final_values is _KEEP:
             final_values = None if criterion.horizon is None else old.final_values
         start = old.start if start is _KEEP else start
-        return self._of(Problem.checked(stages, names, criterion, start, final_values), origin)
+        extras = old.extras
+        if transitions is not None:
+            extras = {name: extra.under_new_transitions(name) for name, extra in extras.items()}
+        problem = Problem.checked(stages, names, criterion, start, final_values, extras)
+        return self._of(problem, origin)
 
     @property
     def states(self) -> Labels:

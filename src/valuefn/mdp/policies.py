@@ -20,7 +20,7 @@ from valuefn.core.rounding import UNIT
 from valuefn.mdp.build.names import SUM_TOLERANCE, Names, call_on_state
 from valuefn.mdp.build.stage import select
 from valuefn.mdp.problem import Problem
-from valuefn.mdp.storage import NONE, TERMINAL_ROW, Stage
+from valuefn.mdp.storage import NONE, TERMINAL_ROW, Pairs, Stage
 
 PolicyLike: TypeAlias = Policy | ArrayLike | Mapping[Any, Any] | Callable[..., Any]
 _UNSAID = -1
@@ -175,10 +175,15 @@ def _random(problem: Problem, chances: Floats) -> PolicyTable:
     return PolicyTable(problem, chances.argmax(axis=2).astype(np.int32), chances.copy())
 
 
-def _certain_plan(stage: Stage, actions: Actions, names: Names, when: str) -> Plan:
-    pairs = stage.pairs
+def chosen_pairs(pairs: Pairs, actions: Actions) -> Indices:
+    """Return the pair that each state's action makes, or `NONE` where it is forbidden."""
     chosen = pairs.first[:-1].copy()
     _find_pairs(pairs.first, pairs.actions, pairs.row, np.array(actions), chosen)
+    return chosen
+
+
+def _certain_plan(stage: Stage, actions: Actions, names: Names, when: str) -> Plan:
+    chosen = chosen_pairs(stage.pairs, actions)
     for state in np.flatnonzero(chosen == NONE)[:1]:
         if actions[state] == _UNSAID:
             raise ModelError(f"The policy gives no action for state {names.states[state]!r}.")

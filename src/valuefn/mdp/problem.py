@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,6 +14,7 @@ from valuefn.core.errors import ModelError
 from valuefn.core.rounding import UNIT
 from valuefn.mdp.build.names import Names, Start, StateValues, start_distribution, state_values
 from valuefn.mdp.criterion import Criterion
+from valuefn.mdp.extras import Extra
 from valuefn.mdp.storage import TERMINAL_ROW, Stage
 
 if TYPE_CHECKING:
@@ -28,6 +29,7 @@ class Problem:
         stages: One for each step, or one for all steps.
         start: None for a uniform start.
         final_values: In the user's sense; None for zeros.
+        extras: The spare columns of the table that the model came from, by heading.
     """
 
     stages: tuple[Stage, ...]
@@ -35,6 +37,7 @@ class Problem:
     criterion: Criterion
     start: Floats | None
     final_values: Floats | None
+    extras: Mapping[str, Extra] = field(default_factory=dict)
 
     @classmethod
     def checked(
@@ -44,6 +47,7 @@ class Problem:
         criterion: Criterion,
         start: Start,
         final_values: StateValues | None,
+        extras: Mapping[str, Extra] | None = None,
     ) -> Problem:
         if len(stages) > 1 and criterion.horizon != len(stages):
             raise ModelError(f"The model has {len(stages)} stages, which fix its horizon.")
@@ -57,7 +61,8 @@ class Problem:
                     f"final_values gives state {names.states[state]!r} {final[state]:g}, "
                     "but that state is terminal, and so worth 0."
                 )
-        return cls(stages, names, criterion, start_distribution(start, names.states), final)
+        chances = start_distribution(start, names.states)
+        return cls(stages, names, criterion, chances, final, extras or {})
 
     @classmethod
     def chained(

@@ -79,7 +79,7 @@ def find_values(
         )
 
     plan = plan_at(0)
-    guess = None if initial is None else _read_initial(problem.names, initial, plan.stage)
+    guess = None if initial is None else read_initial(problem.names, initial, plan.stage)
     if criterion.is_total:
         from valuefn.mdp.total.solve import find_total
 
@@ -93,7 +93,7 @@ def find_values(
     return iterate(operator, prover, make_method(operator, run), guess, run)
 
 
-def _read_initial(names: Names, initial: MDPSolution | ArrayLike, stage: Stage) -> Floats:
+def read_initial(names: Names, initial: MDPSolution | ArrayLike, stage: Stage) -> Floats:
     given: Any = initial
     if isinstance(initial, MDPSolution):
         given = initial.values.reshape(-1, initial.model.n_states)[0]

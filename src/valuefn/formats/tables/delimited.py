@@ -73,7 +73,7 @@ class _Column:
 
 def _collect(parsed: Iterable[_Columns], parser: _Parser, path: str, first_row: int) -> Table:
     groups = [(group, Interner()) for group in parser.headings.label_groups()]
-    gathered = {column: _Column() for column in (*parser.labels, *parser.numbers)}
+    gathered = {column: _Column() for column in (*parser.labels, *parser.numbers, *parser.spare)}
     end, n_blocks = first_row, os.path.getsize(path) // BLOCK_BYTES + 1
     try:
         for done, columns in enumerate(parsed):
@@ -97,7 +97,8 @@ def _collect(parsed: Iterable[_Columns], parser: _Parser, path: str, first_row: 
                 joined if len(labels) == spellings.size else spellings[joined], labels
             )
     rows, pieces = range(first_row, end), {key: gathered[key].pieces() for key in gathered}
-    return Table(path, parser.headings, rows, coded, pieces, parser.notation, from_file=True)
+    spare = {column: pieces.pop(column) for column in parser.spare}
+    return Table(path, parser.headings, rows, coded, pieces, parser.notation, True, spare)
 
 
 class _BadRows(Exception):
@@ -110,12 +111,12 @@ class _Parser:
     def __init__(self, headings: Headings, separator: str, sample: list[list[str]]) -> None:
         self.headings, self._separator = headings, separator
         self.labels = [column for group in headings.label_groups() for column in group]
-        self.numbers = headings.number_columns()
+        self.numbers, self.spare = headings.number_columns(), headings.spare_columns()
         # Where every row ends in a separator too many, that is the file's habit.
         filled = [row for row in sample if any(row)]
         trailing = all(len(row) == len(headings.cells) + 1 and not row[-1] for row in filled)
         self._width = len(headings.cells) + trailing
-        self._spare = len(headings.cells) if trailing else None
+        self._trailing = len(headings.cells) if trailing else None
         self._sizes = {
             column: max((len(row[column].encode()) for row in sample if row[column:]), default=0)
             for column in self.labels
@@ -132,10 +133,11 @@ class _Parser:
         if cut:
             self._sizes = self._sizes | {column: sizes[column] for column in cut}
             return self.parse(block)
-        return columns | {column: as_piece(frame[column])[1:] for column in self.numbers}
+        others = *self.numbers, *self.spare
+        return columns | {column: as_piece(frame[column])[1:] for column in others}
 
     def _frame(self, block: bytes, kinds: dict[int, str]) -> pd.DataFrame:
-        unused = set(range(self._width)) - {*self.labels, *self.numbers}
+        unused = set(range(self._width)) - {*self.labels, *self.numbers, *self.spare}
         # With no mark known, a character that no number has leaves the doubtful ones as text.
         mark = self.notation.mark or ("." if self.notation.expects_points else "\x01")
 
@@ -150,7 +152,7 @@ class _Parser:
                 usecols=columns,
                 dtype=dict.fromkeys(unused, "S1") | kinds,
                 keep_default_na=False,
-                na_values={column: [""] for column in self.numbers},
+                na_values={column: [""] for column in (*self.numbers, *self.spare)},
                 skip_blank_lines=False,
                 skipinitialspace=True,
                 low_memory=False,
@@ -160,7 +162,10 @@ class _Parser:
 
         with contextlib.suppress(pd.errors.ParserError):
             frame = read(None)
-            if self._spare is None or not np.asarray(frame[self._spare], "S1")[1:].view("u1").any():
+            if (
+                self._trailing is None
+                or not np.asarray(frame[self._trailing], "S1")[1:].view("u1").any()
+            ):
                 return frame
         n_rows = self._refuse_long_rows(block)
         try:

@@ -68,7 +68,8 @@ def gather(
         for column, part, own in zip(group, parts, np.split(shared, ends[:-1]), strict=True):
             coded[column] = Coded(np.append(spellings[own], np.int32(EMPTY))[part.codes], labels)
     pieces = {column: [as_piece(cells_of(column))] for column in headings.number_columns()}
-    return Table(source, headings, row_names, coded, pieces, notation, from_file)
+    spare = {column: [as_piece(cells_of(column))] for column in headings.spare_columns()}
+    return Table(source, headings, row_names, coded, pieces, notation, from_file, spare)
 
 
 def as_piece(column: Any) -> NDArray[Any]:

@@ -46,12 +46,14 @@ class Schema(NamedTuple):
         required: What marks the row of headings.
         labels: Groups of columns that share their labels.
         wide_unless: If any of these is missing, every other column is read as numbers too.
+        keeps_spare: Whether to read the columns that have no role.
     """
 
     required: tuple[str, ...]
     labels: tuple[tuple[str, ...], ...]
     numbers: tuple[str, ...]
     wide_unless: tuple[str, ...] = ()
+    keeps_spare: bool = False
 
 
 class Headings:
@@ -65,6 +67,7 @@ class Headings:
             role, doubt = _role_of(cell)
             if role in wanted:
                 self._claims.setdefault(role, []).append((doubt, column))
+        self.disowned: set[int] = set()
         self.n_roles = len(self._claims)
         self.missing = [role for role in schema.required if role not in self]
         self.is_wide = not all(role in self for role in schema.wide_unless)
@@ -90,6 +93,7 @@ class Headings:
     def disown(self, columns: Iterable[int]) -> None:
         """Take away the roles of columns that have turned out to be something else."""
         lost = set(columns)
+        self.disowned |= lost
         claims = {role: [c for c in own if c[1] not in lost] for role, own in self._claims.items()}
         self._claims = {role: own for role, own in claims.items() if own}
 
@@ -104,6 +108,17 @@ class Headings:
             return sorted(c for role in self._schema.numbers for c in self.candidates(role))
         labelled = {column for group in self.label_groups() for column in group}
         return [c for c, cell in enumerate(self.cells) if c not in labelled and str(cell).strip()]
+
+    def spare_columns(self) -> list[int]:
+        """Return the named columns that are to be read, but hold neither labels nor numbers."""
+        if not self._schema.keeps_spare:
+            return []
+        taken = {*self.number_columns(), *(c for group in self.label_groups() for c in group)}
+        return [c for c, cell in enumerate(self.cells) if c not in taken and str(cell).strip()]
+
+    def roles_of(self, column: int) -> set[str]:
+        """Return the roles for which a column is the likeliest."""
+        return {role for role in self._claims if self.candidates(role)[0] == column}
 
     def name(self, column: int) -> str:
         cell = self.cells[column]

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from valuefn.formats.tables.headings import Headings
 from valuefn.formats.tables.numbers import Notation, is_blank
 from valuefn.formats.tables.spelling import EMPTY, Coded, locate
 
-_MOST_LISTED = 10
+_MOST_LISTED, _FIRST_LOOK = 10, 200
 #: Stretches of a column: floats, with NaN for an empty cell, or any objects.
 Pieces = list[NDArray[Any]]
 
@@ -32,6 +33,7 @@ class Table:
     Attributes:
         row_names: What the user calls each row, blank ones included.
         from_file: Whether labels are text, as in a file, or any objects, as in a DataFrame.
+        spare: Columns with no role. They have no say in the decimal mark, or in what is blank.
     """
 
     source: str
@@ -41,6 +43,7 @@ class Table:
     pieces: dict[int, Pieces]
     notation: Notation
     from_file: bool
+    spare: dict[int, Pieces] = field(default_factory=dict)
     _faults: list[tuple[int, str]] = field(default_factory=list)
     _n_faults: int = 0
 
@@ -105,9 +108,30 @@ class Table:
             done += piece.size
         if reasons and not isinstance(self._kept, slice):
             rows = np.searchsorted(self._kept, list(reasons)).tolist()
-            reasons = dict(zip(rows, reasons.values(), strict=True))
+            is_kept = np.isin(list(reasons), self._kept).tolist()
+            reasons = dict(compress(zip(rows, reasons.values(), strict=True), is_kept))
         joined = stretches[0] if len(stretches) == 1 else np.concatenate(stretches)
         return joined[self._kept], reasons
+
+    def spare_columns(self, but: tuple[str, ...]) -> list[int]:
+        """Return the columns that nothing has used. A ``period`` is one, unless in ``but``."""
+        harmless = {"period"} - set(but)
+        idle = (c for c in self.pieces if not self.headings.roles_of(c) - harmless)
+        return sorted({*self.spare, *idle} - self.headings.disowned)
+
+    def spare_numbers(self, column: int) -> Floats:
+        """Return a spare column, with NaN where it is empty. Raise if it has anything else."""
+        pieces = (self.pieces | self.spare)[column]
+        notation, kept = self._notation, self._kept
+        # A column of remarks shows itself at once, and is not worth reading to its end.
+        for part in [pieces[0][:_FIRST_LOOK]], pieces:
+            size = sum(piece.size for piece in part)
+            own = replace(self, pieces={column: part}, notation=notation, _faults=[], _n_faults=0)
+            vars(own)["_kept"] = kept if isinstance(kept, slice) else kept[kept < size]
+            values = own.numbers(column, empty=np.nan)
+            own.note(np.flatnonzero(np.isinf(values)), column, "the number must be finite")
+            own.check()
+        return values
 
     def row_name(self, row: int) -> str:
         return _row_name(self.row_names, self._kept, row)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -58,8 +58,8 @@ class LinearProgram:
             operator.choice[:] = np.lexsort((-occupancy, states))[pairs.first[:-1]]
 
 
-def _maximise(rewards: Floats, flows: csr_array, supply: Floats, run: Run) -> Floats | None:
-    """Maximise ``rewards @ x`` for ``x >= 0`` with ``x @ flows == supply``, or return None."""
+def highs_model(rewards: Floats, flows: csr_array, least: Floats, most: Floats) -> Any:
+    """Set HiGHS to maximise ``rewards @ x`` for ``x >= 0`` with ``least <= x @ flows <= most``."""
     import highspy
 
     n_pairs, n_rows = flows.shape
@@ -68,10 +68,18 @@ def _maximise(rewards: Floats, flows: csr_array, supply: Floats, run: Run) -> Fl
     solver.setOptionValue("small_matrix_value", 1e-12)
     solver.passModel(
         *(n_pairs, n_rows, flows.nnz, highspy.MatrixFormat.kColwise, highspy.ObjSense.kMaximize),
-        *(0.0, rewards, np.zeros(n_pairs), np.full(n_pairs, math.inf), supply, supply),
+        *(0.0, rewards, np.zeros(n_pairs), np.full(n_pairs, math.inf), least, most),
         *(flows.indptr.astype(np.int32), flows.indices.astype(np.int32), flows.data),
         np.zeros(n_pairs, np.int32),  # no variable is an integer
     )
+    return solver
+
+
+def _maximise(rewards: Floats, flows: csr_array, supply: Floats, run: Run) -> Floats | None:
+    """Maximise ``rewards @ x`` for ``x >= 0`` with ``x @ flows == supply``, or return None."""
+    import highspy
+
+    solver = highs_model(rewards, flows, supply, supply)
     solver.HandleUserInterrupt = True
     status = run.wait_for(solver.run, cancel=solver.cancelSolve)
     if status is None or solver.getModelStatus() != highspy.HighsModelStatus.kOptimal:

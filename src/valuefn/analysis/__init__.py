@@ -1,0 +1,1 @@
+"""Making sense of a solution: simple rules, close calls and sensitivity."""

@@ -1,0 +1,123 @@
+"""A rule of a few lines that stands in for an optimal policy."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from valuefn.analysis.drafting import Drafter
+from valuefn.analysis.fields import Field, fields_of, shown
+from valuefn.analysis.rule import Rule
+from valuefn.analysis.tree import require_sklearn
+from valuefn.core.arrays import Floats, as_count, read_only
+from valuefn.core.errors import ConvergenceError, ModelError
+from valuefn.core.labels import Labels
+from valuefn.core.run import Run
+from valuefn.mdp import distributions
+from valuefn.mdp.build.names import call_on_state
+from valuefn.mdp.evaluation import MDPEvaluation, evaluate_mdp
+from valuefn.mdp.solution import MDPSolution
+
+Features: TypeAlias = Mapping[str, Callable[[Any], Any] | ArrayLike]
+
+_MOST_LEAVES = 256
+# A larger model gets one draft. A smaller one gets more, each weighted by where the last went.
+_MOST_REDRAFTED, _DRAFTS = 100_000, 4
+_EVERYWHERE = 0.02  # the share of the weight that is spread over all states, visited or not
+
+
+def explain(solution: MDPSolution, max_leaves: int = 8, features: Features | None = None) -> Rule:
+    """Fit a small decision tree to an optimal policy, and find exactly what it loses.
+
+    A state weighs by how often it is visited, times what a wrong choice there costs. The tree
+    splits on the fields of tuple labels, on ``features``, and with a horizon on the ``step``.
+    Where actions are numbers, a leaf may be a constant less a feature, as in "order up to",
+    or a constant plus one.
+
+    Args:
+        solution: The solution of an `MDP`.
+        max_leaves: The most lines that the rule may have.
+        features: Further things to split on, by name: a function of a state's label, or an array.
+
+    Examples:
+        >>> import valuefn as vf
+        >>> rule = explain(vf.solve(vf.gallery.replacement(50, 0.95)))
+        >>> [clause.action for clause in rule.clauses], rule.loss <= rule.error_bound
+        (['run', 'replace'], True)
+    """
+    if not isinstance(solution, MDPSolution) or isinstance(solution, MDPEvaluation):
+        raise TypeError(
+            "explain needs the optimal solution of a stored MDP with no limits, to measure the "
+            f"rule's loss against, not a {type(solution).__name__}."
+        )
+    if as_count(max_leaves, name="max_leaves") > _MOST_LEAVES:
+        raise ModelError(f"max_leaves can be {_MOST_LEAVES} at most, not {max_leaves}.")
+    model = solution.model
+    if model.horizon == 0:
+        raise ModelError("With horizon=0 there is no decision to explain.")
+    require_sklearn()
+    drafter = Drafter(solution, _features(model.states, features or {}))
+    rules: list[Rule] = []
+    visits = _shares(solution)
+    for _ in range(_DRAFTS if solution.policy.size <= _MOST_REDRAFTED else 1):
+        if rules:  # a rule's loss is its regrets, summed over its own visits
+            visits = (visits + _shares(rules[-1].evaluation)) / 2
+        weights = (1 - _EVERYWHERE) * visits + _EVERYWHERE / visits.size
+        clauses, policy = drafter.draft(weights, int(max_leaves))
+        if any(np.array_equal(policy, rule.policy) for rule in rules):
+            break
+        try:
+            own = evaluate_mdp(model, policy, "auto", None, Run())
+        except (ModelError, ConvergenceError):  # as where a rule has no one long-run average
+            if rules:
+                break
+            raise
+        gap = 0.0 if own.value == solution.value else solution.value - own.value
+        loss = max(model._problem.names.signed(gap), 0.0)
+        error = max(solution.upper - solution.value, solution.value - solution.lower, 0.0)
+        error = own.error_bound + (error if error < np.inf else solution.error_bound)
+        labels = model.states, model.actions
+        rules.append(Rule(clauses, *labels, read_only(policy), own, solution.value, loss, error))
+        if loss <= error:
+            break
+    return min(rules, key=lambda rule: (rule.loss, len(rule.clauses)))
+
+
+def _shares(solution: MDPSolution) -> Floats:
+    """Return the share of the decisions that each row has. It need only be rough."""
+    if solution.model.average:
+        visits = distributions.stationary(solution._table)
+    else:
+        visits = distributions.occupancy(solution._table, share=1e-3).ravel()
+    endless = np.isinf(visits)
+    visits[endless] = max(visits[~endless].max(initial=0), 1.0)
+    return visits / (float(visits.sum()) or 1.0)
+
+
+def _features(states: Labels, derived: Features) -> list[Field]:
+    """The caller's come first, so that they win where they say the same as a field."""
+    if not isinstance(derived, Mapping):
+        raise TypeError('features must be a dict of names and functions, such as {"stock": sum}.')
+    found = []
+    for name, feature in derived.items():
+        column: Any = feature
+        if callable(feature):
+            column = [call_on_state(feature, state, name=f"Feature {name!r}") for state in states]
+        try:
+            if len(column) != len(states):
+                raise TypeError(f"it has {len(column)} entries for {len(states)} states")
+            found.append(Field.of(shown(name), column))
+        except TypeError as error:
+            raise ModelError(f"Feature {name!r} needs one value per state: {error}.") from None
+    names = {field.name for field in found}
+    for own in fields_of(states):
+        repeats = any(
+            own.categories == each.categories and np.array_equal(own.numbers, each.numbers)
+            for each in found[: len(derived)]
+        )
+        if not repeats:
+            found.append(own._replace(name=own.name + "_" * (own.name in names)))
+    return found

@@ -1,0 +1,214 @@
+"""One worker's share of a sweep: a stretch between two solved points, from left to right."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from valuefn.analysis.choices import advantages
+from valuefn.core.arrays import Actions, Floats
+from valuefn.core.errors import ModelError
+from valuefn.core.run import Run
+from valuefn.mdp.model import MDP
+from valuefn.mdp.solution import MDPSolution
+from valuefn.mdp.solve import solve_mdp
+
+# By default, locating the changes between two points of the grid may read about this many
+# transitions per backup in all, within these limits on the number of solves.
+_REFINING_WORK, _FEWEST_PROBES, _MOST_PROBES = 2e7, 4, 1000
+_LEAST_WORK = 20_000  # what the calls of one solve cost, counted in transitions
+
+
+class Point(NamedTuple):
+    at: float
+    solution: MDPSolution
+
+    @property
+    def tie(self) -> float:
+        """Two actions whose worths are closer than this cannot be told apart."""
+        values = self.solution.values
+        size = float(np.abs(values).max(initial=0, where=np.isfinite(values)))
+        return 2 * self.solution.error_bound + 1e-14 * size
+
+    def admits(self, policy: Actions) -> bool:
+        """Whether a policy is as good here as the solution's own, in every state."""
+        own = self.solution.policy
+        places = np.flatnonzero(own != policy)
+        return not places.size or advantages(self.solution, places, own, policy).max() <= self.tie
+
+
+class Change(NamedTuple):
+    """``policy`` takes over near ``at``, and surely between ``low`` and ``high``."""
+
+    at: float
+    low: float
+    high: float
+    policy: Actions
+
+
+class Stretch(NamedTuple):
+    first: Actions
+    changes: list[Change]
+    values: dict[float, float]
+
+
+class Solver(NamedTuple):
+    """Builds and solves the model at a point."""
+
+    build_model: Callable[[float], MDP]
+    threads: int | None
+
+    def __call__(self, at: float, near: Sequence[Point] = ()) -> Point:
+        """Start from the polynomial through the values of points that are ``near``."""
+        try:
+            model = self.build_model(at)
+        except ModelError as error:
+            raise ModelError(f"At {at:.12g}: {error}") from error
+        if not isinstance(model, MDP):
+            raise TypeError(f"build_model must return an MDP, not {type(model).__name__}.")
+        guess = None
+        if near:
+            require_same_labels(model, at, near[0])
+        if near and model.horizon is None:
+            guess = np.zeros(model.n_states)
+            for point in near:
+                others = (other.at for other in near if other is not point)
+                weight = math.prod((at - other) / (point.at - other) for other in others)
+                values = point.solution.values
+                if model._problem.criterion.is_total:
+                    values = np.where(np.isinf(values), 0.0, values)
+                guess += weight * values
+        return Point(at, solve_mdp(model, "auto", guess, Run(threads=self.threads)))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        import cloudpickle  # a lambda, or a function from a notebook, has no name to be found by
+
+        return _load_solver, (cloudpickle.dumps(self.build_model), self.threads)
+
+
+def _load_solver(pickled: bytes, threads: int | None) -> Solver:
+    import cloudpickle
+
+    return Solver(cloudpickle.loads(pickled), threads)
+
+
+def require_same_labels(model: MDP, at: float, other: Point) -> None:
+    for name in "states", "actions", "horizon", "minimize":
+        mine, theirs = getattr(model, name), getattr(other.solution.model, name)
+        if mine != theirs:
+            raise ModelError(
+                f"The model has {name} = {mine!r} at {at:.12g}, but {theirs!r} at {other.at:.12g}. "
+                "Policies can be compared only if these stay the same."
+            )
+
+
+def walk(
+    solver: Solver, left: Point, right: Point, inner: list[float], width: float, thrifty: bool
+) -> Stretch:
+    """Solve the ``inner`` points, and bracket each change to ``width``, or as thrift allows."""
+    walker = _Walker(solver, left, width, thrifty)
+    walker.cover(left, right, inner, [])
+    first, changes = left.solution.policy, walker.changes
+    if changes and changes[0].low <= left.at + width and left.admits(changes[0].policy):
+        first = changes.pop(0).policy  # the other was best at the very edge alone
+    return Stretch(first, changes, walker.values)
+
+
+class _Walker:
+    def __init__(self, solver: Solver, left: Point, width: float, thrifty: bool) -> None:
+        self._solver, self._width = solver, width
+        self._policy = left.solution.policy
+        self.changes: list[Change] = []
+        self.values: dict[float, float] = {}
+        model = left.solution.model
+        work = max(model.n_transitions * (model.horizon or 1), _LEAST_WORK)
+        allowance = min(max(_REFINING_WORK // work, _FEWEST_PROBES), _MOST_PROBES)
+        self._allowance = allowance if thrifty else math.inf
+
+    def cover(self, left: Point, right: Point, inner: list[float], outer: list[Point]) -> None:
+        """Halving keeps each guess an interpolation, and few models in memory."""
+        if not inner:
+            self._locate(left, right, outer, self._allowance, 0)
+            return
+        half = len(inner) // 2
+        middle = self._solve(inner[half], left, right, outer)
+        self.cover(left, middle, inner[:half], [right, *outer])
+        self.cover(middle, right, inner[half + 1 :], [left, *outer])
+
+    def _solve(self, at: float, left: Point, right: Point, outer: list[Point]) -> Point:
+        # Further points sharpen the guess, unless they are so close that errors are magnified.
+        near = [left, right]
+        for point in outer[:3]:
+            if min(abs(point.at - other.at) for other in near) > (right.at - left.at) / 4:
+                near.append(point)
+        point = self._solver(at, near)
+        self.values[at] = point.solution.value
+        return point
+
+    def _locate(
+        self, left: Point, right: Point, outer: list[Point], probes: float, slow: int
+    ) -> float:
+        """Record the changes up to ``right``, and return how many of the probes are left."""
+        if right.admits(self._policy):
+            return probes
+        first, last, blur = self._crossings(left, right, outer)
+        span, middle = right.at - left.at, (left.at + right.at) / 2
+        if span <= max(self._width, blur) or probes < 1 or middle in (left.at, right.at):
+            self._record((first + last) / 2, left.at - blur, right.at + blur, right)
+            return probes
+        at = middle
+        if slow < 2 and (probes > 2 * _FEWEST_PROBES or last - first < span / 8):
+            # Just past the estimate, so that a right one leaves a narrow bracket in two probes.
+            reach = 0.45 * max(self._width, blur)
+            at = first + reach if first - left.at <= right.at - first else first - reach
+            at = at if left.at < at < right.at else middle
+        probe = self._solve(at, left, right, outer)
+        slow_left, slow_right = (
+            (slow + 1) * (side > 0.6 * span) for side in (at - left.at, right.at - at)
+        )
+        probes -= 1
+        is_shared = not np.array_equal(probe.solution.policy, right.solution.policy)
+        kept = probes // 2 if is_shared and probes < math.inf else 0
+        spare = self._locate(left, probe, [right, *outer], probes - kept, slow_left)
+        return self._locate(probe, right, [left, *outer], spare + kept, slow_right)
+
+    def _crossings(self, left: Point, right: Point, outer: list[Point]) -> tuple[float, ...]:
+        """Estimate the first and the last state's change, and by how much errors blur them."""
+        old, new = self._policy, right.solution.policy
+        places = np.flatnonzero(old != new)
+        after = advantages(right.solution, places, new, old)
+        places, after = places[after > right.tie], after[after > right.tie]
+        before = advantages(left.solution, places, new, old)
+        if not (np.isfinite(before).all() and np.isfinite(after).all() and (before < after).all()):
+            return (left.at + right.at) / 2, (left.at + right.at) / 2, 0.0
+        slopes = (after - before) / (right.at - left.at)
+        blur = max(left.tie, right.tie) / float(slopes.max())
+        roots = _roots(left.at, before, slopes)
+        # The slope changes at a breakpoint, so two points on one side of it tell more.
+        for near, gains in (left, before), (right, after):
+            for far in outer[:2]:
+                if np.array_equal(far.solution.policy, near.solution.policy):
+                    rise = advantages(far.solution, places, new, old) - gains
+                    if (np.isfinite(rise) & (rise * (far.at - near.at) > 0)).all():
+                        better = _roots(near.at, gains, rise / (far.at - near.at))
+                        if left.at <= better.min() <= right.at:
+                            roots = better
+        first, last = np.clip([roots.min(), roots.max()], left.at, right.at).tolist()
+        return first, last, min(blur, right.at - left.at)
+
+    def _record(self, at: float, low: float, high: float, right: Point) -> None:
+        old, new = self._policy, right.solution.policy
+        places = np.flatnonzero(old != new)
+        tied = places[advantages(right.solution, places, new, old) <= right.tie]
+        self._policy = np.array(new)
+        # With no discount, a tied action may be a step of an endless loop.
+        if not right.solution.model._problem.criterion.is_total:
+            self._policy.flat[tied] = old.flat[tied]
+        self.changes.append(Change(at, low, high, self._policy))
+
+
+def _roots(at: float, gains: Floats, slopes: Floats) -> Floats:
+    return at - gains / slopes

@@ -1,0 +1,1 @@
+"""The best policy that keeps within budgets."""
