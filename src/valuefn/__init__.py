@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from typing import TYPE_CHECKING
 
 from valuefn.core.lazy import lazy_names
@@ -9,7 +10,9 @@ from valuefn.core.lazy import lazy_names
 if TYPE_CHECKING:
     from valuefn import features, gallery, learn
     from valuefn.analysis.breakpoints import sensitivity
+    from valuefn.analysis.rule import Rule
     from valuefn.analysis.rules import explain
+    from valuefn.analysis.sweep import Sensitivity
     from valuefn.approximate.solution import ApproximateSolution
     from valuefn.core.errors import ConvergenceError, ModelError
     from valuefn.core.protocols import Controller, Policy
@@ -31,6 +34,7 @@ if TYPE_CHECKING:
     from valuefn.linear.estimation.online import KalmanFilter
     from valuefn.linear.system import LinearSystem
     from valuefn.mdp.budgets.limit import Limit
+    from valuefn.mdp.budgets.solution import BudgetSolution
     from valuefn.mdp.evaluation import MDPEvaluation
     from valuefn.mdp.model import MDP
     from valuefn.mdp.solution import MDPSolution
@@ -50,7 +54,9 @@ __version__ = "0.1.0"
 _HOMES = {
     "approximate.solution": ["ApproximateSolution"],
     "analysis.breakpoints": ["sensitivity"],
+    "analysis.rule": ["Rule"],
     "analysis.rules": ["explain"],
+    "analysis.sweep": ["Sensitivity"],
     "core.errors": ["ConvergenceError", "ModelError"],
     "core.protocols": ["Controller", "Policy"],
     "core.run": ["Progress"],
@@ -71,6 +77,7 @@ _HOMES = {
     "linear.estimation.online": ["KalmanFilter"],
     "linear.system": ["LinearSystem"],
     "mdp.budgets.limit": ["Limit"],
+    "mdp.budgets.solution": ["BudgetSolution"],
     "mdp.evaluation": ["MDPEvaluation"],
     "mdp.model": ["MDP"],
     "mdp.solution": ["MDPSolution"],
@@ -94,6 +101,7 @@ __all__ = [
     "POMDP",
     "ApproximateSolution",
     "BeliefController",
+    "BudgetSolution",
     "ControlProblem",
     "ControlSolution",
     "Controller",
@@ -119,6 +127,8 @@ __all__ = [
     "PolicyGraph",
     "Progress",
     "RTDPSolution",
+    "Rule",
+    "Sensitivity",
     "Simulation",
     "Simulator",
     "StateEstimates",
@@ -150,3 +160,8 @@ __all__ = [
 
 if not TYPE_CHECKING:  # hidden, so that a type checker still catches a misspelt name
     __getattr__, __dir__ = lazy_names(globals(), _HOMES)
+
+if "IPython" in sys.modules:
+    from valuefn.display.notebook import register
+
+    register()

@@ -32,6 +32,8 @@ if TYPE_CHECKING:
     from valuefn.linear.control.solution import LinearSolution, LQGSolution, LQRSolution
     from valuefn.linear.control.solve import LinearPolicy
     from valuefn.mdp.build.names import StateValues
+    from valuefn.mdp.budgets.limit import Limit
+    from valuefn.mdp.budgets.solution import BudgetSolution
     from valuefn.mdp.evaluation import MDPEvaluation
     from valuefn.mdp.model import MDP
     from valuefn.mdp.policies import PolicyLike
@@ -214,6 +216,19 @@ def solve(
     threads: int | None = None,
     progress: ProgressOption = False,
 ) -> LQRSolution: ...
+@overload
+def solve(
+    model: MDP,
+    method: MethodName = "auto",
+    *,
+    limits: Limit | Sequence[Limit],
+    tol: float | None = None,
+    time_limit: float | None = None,
+    max_iter: int | None = None,
+    initial: MDPSolution | ArrayLike | None = None,
+    threads: int | None = None,
+    progress: ProgressOption = False,
+) -> BudgetSolution: ...
 @overload
 def solve(
     model: LQG,

@@ -17,7 +17,7 @@ from valuefn.formats.saved.record import Damaged, Record
 _FAMILIES = {
     "implicit": "valuefn.formats.saved.implicit",
     "linear": "valuefn.formats.saved.linear",
-    "mdp": "valuefn.formats.saved.mdp",
+    "mdp": "valuefn.formats.saved.budgets",
     "nonlinear": "valuefn.formats.saved.nonlinear",
     "pomdp": "valuefn.formats.saved.pomdp",
 }

@@ -10,6 +10,7 @@ import numpy as np
 
 from valuefn.core.arrays import read_only
 from valuefn.core.rounding import UNIT
+from valuefn.formats.saved.extras import describe_extras, restore_extras
 from valuefn.formats.saved.kinds import Kind, describe, restore
 from valuefn.formats.saved.labels import describe_labels, restore_labels
 from valuefn.formats.saved.record import Record
@@ -42,6 +43,7 @@ def _describe_model(model: MDP) -> dict[str, Any]:
         "final_values": problem.final_values,
         "stages": [describe_stage(stage, problem.names) for stage in numbers],
         "stage_of_step": np.array([numbers[stage] for stage in problem.stages], np.uint32),
+        "extras": describe_extras(problem.extras),
         "allowed": origin.allowed,
         "payoffs_per_transition": origin.per_transition,
         "criterion_is_fixed": origin.tailored,
@@ -94,7 +96,7 @@ def _restore_model(record: Record) -> MDP:
         record.get("criterion_is_fixed", bool),
     )
     # Checking has divided the start by its sum again, which may have moved its last bits.
-    return MDP._of(dataclasses.replace(problem, start=start), origin)
+    return MDP._of(dataclasses.replace(problem, start=start, extras=restore_extras(record)), origin)
 
 
 def _describe_solution(solution: MDPSolution) -> dict[str, Any]:

@@ -26,6 +26,9 @@ class Record:
         self._fields: Any = fields
         self._arrays, self._place = arrays, place
 
+    def __contains__(self, key: str) -> bool:
+        return key in self._fields
+
     def has(self, key: str) -> bool:
         """Whether a field, which must be there, is other than null."""
         self.require(key in self._fields, key, "is missing")
