@@ -115,7 +115,7 @@ class Drafter:
         """Return those of the rows whose action is forbidden."""
         by_step = zip(self._pairs, policy.reshape(-1, self._size), strict=True)
         barred = [chosen_pairs(pairs, own)[: self._size] == NONE for pairs, own in by_step]
-        return rows[np.concatenate(barred)[rows]]
+        return np.compress(np.concatenate(barred)[rows], rows)
 
     def _apply(self, ranking: list[Move], rows: Ints, policy: Actions) -> str:
         """Fill in a leaf's rows with its best move, or else an allowed one, and say how."""

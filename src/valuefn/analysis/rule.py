@@ -67,7 +67,8 @@ class Rule(Tabulated):
         best = f"the best {noun}, {format_within(self.optimum, self.error_bound)}"
         where = "per step" if model.average else "from the start"
         if self.loss <= self.error_bound:
-            return f"Loses nothing {where} against {best} (to within {format_bound(self.error_bound)})."
+            bound = format_bound(self.error_bound)
+            return f"Loses nothing {where} against {best} (to within {bound})."
         share = f" ({100 * self.loss / abs(self.optimum):.2g}%)" if self.optimum else ""
         return f"Loses {self.loss:.4g}{share} {where} against {best}."
 

@@ -12,20 +12,22 @@ from valuefn.analysis.drafting import Drafter
 from valuefn.analysis.fields import Field, fields_of, shown
 from valuefn.analysis.rule import Rule
 from valuefn.analysis.tree import require_sklearn
-from valuefn.core.arrays import Floats, as_count, read_only
+from valuefn.core.arrays import Floats, as_count, ranges, read_only
 from valuefn.core.errors import ConvergenceError, ModelError
 from valuefn.core.labels import Labels
 from valuefn.core.run import Run
 from valuefn.mdp import distributions
 from valuefn.mdp.build.names import call_on_state
 from valuefn.mdp.evaluation import MDPEvaluation, evaluate_mdp
+from valuefn.mdp.simulation import simulate_mdp
 from valuefn.mdp.solution import MDPSolution
 
 Features: TypeAlias = Mapping[str, Callable[[Any], Any] | ArrayLike]
 
 _MOST_LEAVES = 256
 # A larger model gets one draft. A smaller one gets more, each weighted by where the last went.
-_MOST_REDRAFTED, _DRAFTS = 100_000, 4
+_LARGE, _DRAFTS = 100_000, 4
+_SAMPLED_STEPS, _LONGEST_EPISODE = 2_000_000, 2000
 _EVERYWHERE = 0.02  # the share of the weight that is spread over all states, visited or not
 
 
@@ -62,7 +64,9 @@ def explain(solution: MDPSolution, max_leaves: int = 8, features: Features | Non
     drafter = Drafter(solution, _features(model.states, features or {}))
     rules: list[Rule] = []
     visits = _shares(solution)
-    for _ in range(_DRAFTS if solution.policy.size <= _MOST_REDRAFTED else 1):
+    is_large = solution.policy.size > _LARGE
+    initial = solution if is_large and model.horizon is None else None
+    for _ in range(1 if is_large else _DRAFTS):
         if rules:  # a rule's loss is its regrets, summed over its own visits
             visits = (visits + _shares(rules[-1].evaluation)) / 2
         weights = (1 - _EVERYWHERE) * visits + _EVERYWHERE / visits.size
@@ -70,7 +74,7 @@ def explain(solution: MDPSolution, max_leaves: int = 8, features: Features | Non
         if any(np.array_equal(policy, rule.policy) for rule in rules):
             break
         try:
-            own = evaluate_mdp(model, policy, "auto", None, Run())
+            own = evaluate_mdp(model, policy, "auto", initial, Run())
         except (ModelError, ConvergenceError):  # as where a rule has no one long-run average
             if rules:
                 break
@@ -88,13 +92,25 @@ def explain(solution: MDPSolution, max_leaves: int = 8, features: Features | Non
 
 def _shares(solution: MDPSolution) -> Floats:
     """Return the share of the decisions that each row has. It need only be rough."""
-    if solution.model.average:
+    if solution.model.horizon is None and solution.policy.size > _LARGE:
+        visits = _sampled_visits(solution)
+    elif solution.model.average:
         visits = distributions.stationary(solution._table)
     else:
-        visits = distributions.occupancy(solution._table, share=1e-3).ravel()
+        visits = distributions.occupancy(solution._table).ravel()
     endless = np.isinf(visits)
     visits[endless] = max(visits[~endless].max(initial=0), 1.0)
     return visits / (float(visits.sum()) or 1.0)
+
+
+def _sampled_visits(solution: MDPSolution) -> Floats:
+    """Solving for a large model's occupancy takes longer than solving the model."""
+    discount = solution.model.discount
+    steps = int(min(4 / max(1 - discount, 1e-9), _LONGEST_EPISODE))
+    data = simulate_mdp(solution._table, _SAMPLED_STEPS // steps, steps, 0, Run())
+    ages = ranges(np.zeros_like(data.lengths), data.lengths)
+    weights = (discount ** np.arange(steps))[ages]
+    return np.bincount(data.states, weights, solution.policy.size).astype(np.float64)
 
 
 def _features(states: Labels, derived: Features) -> list[Field]:

@@ -91,6 +91,7 @@ class Sensitivity:
             lines.append(f"... and {count - _MOST_LINES:,} more")
         placed = f"Each is placed to within {format_bound(self.resolution)}. " * (count > 0)
         lines.append(
-            f"{placed}A policy that comes and goes within {format_bound(self.spacing)} can be missed."
+            f"{placed}A policy that comes and goes within {format_bound(self.spacing)} "
+            "can be missed."
         )
         return "\n  ".join(lines)

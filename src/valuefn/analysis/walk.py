@@ -18,8 +18,8 @@ from valuefn.mdp.solve import solve_mdp
 
 # By default, locating the changes between two points of the grid may read about this many
 # transitions per backup in all, within these limits on the number of solves.
-_REFINING_WORK, _FEWEST_PROBES, _MOST_PROBES = 2e7, 4, 1000
-_LEAST_WORK = 20_000  # what the calls of one solve cost, counted in transitions
+_REFINING_WORK, _FEWEST_PROBES, _MOST_PROBES = 1e6, 12, 400
+_PROBES_PER_CHANGE = 4
 
 
 class Point(NamedTuple):
@@ -124,7 +124,7 @@ class _Walker:
         self.changes: list[Change] = []
         self.values: dict[float, float] = {}
         model = left.solution.model
-        work = max(model.n_transitions * (model.horizon or 1), _LEAST_WORK)
+        work = 1 + model.n_transitions * (model.horizon or 1)
         allowance = min(max(_REFINING_WORK // work, _FEWEST_PROBES), _MOST_PROBES)
         self._allowance = allowance if thrifty else math.inf
 
@@ -154,13 +154,21 @@ class _Walker:
         """Record the changes up to ``right``, and return how many of the probes are left."""
         if right.admits(self._policy):
             return probes
-        first, last, blur = self._crossings(left, right, outer)
+        roots, blur = self._crossings(left, right, outer)
         span, middle = right.at - left.at, (left.at + right.at) / 2
-        if span <= max(self._width, blur) or probes < 1 or middle in (left.at, right.at):
-            self._record((first + last) / 2, left.at - blur, right.at + blur, right)
+        first, count = float(roots.min()), 1 + np.count_nonzero(np.diff(np.sort(roots)) > span / 64)
+        # A few probes are wasted on a crowd of changes.
+        is_crowd = probes <= _FEWEST_PROBES and count > max(probes / _PROBES_PER_CHANGE, 1)
+        if (
+            span <= max(self._width, blur)
+            or probes < 1
+            or is_crowd
+            or middle in (left.at, right.at)
+        ):
+            self._record((first + float(roots.max())) / 2, left.at - blur, right.at + blur, right)
             return probes
         at = middle
-        if slow < 2 and (probes > 2 * _FEWEST_PROBES or last - first < span / 8):
+        if slow < 2 and count * _PROBES_PER_CHANGE <= max(probes, _PROBES_PER_CHANGE):
             # Just past the estimate, so that a right one leaves a narrow bracket in two probes.
             reach = 0.45 * max(self._width, blur)
             at = first + reach if first - left.at <= right.at - first else first - reach
@@ -175,15 +183,15 @@ class _Walker:
         spare = self._locate(left, probe, [right, *outer], probes - kept, slow_left)
         return self._locate(probe, right, [left, *outer], spare + kept, slow_right)
 
-    def _crossings(self, left: Point, right: Point, outer: list[Point]) -> tuple[float, ...]:
-        """Estimate the first and the last state's change, and by how much errors blur them."""
+    def _crossings(self, left: Point, right: Point, outer: list[Point]) -> tuple[Floats, float]:
+        """Estimate where each state changes, and by how much errors blur that."""
         old, new = self._policy, right.solution.policy
         places = np.flatnonzero(old != new)
         after = advantages(right.solution, places, new, old)
         places, after = places[after > right.tie], after[after > right.tie]
         before = advantages(left.solution, places, new, old)
         if not (np.isfinite(before).all() and np.isfinite(after).all() and (before < after).all()):
-            return (left.at + right.at) / 2, (left.at + right.at) / 2, 0.0
+            return np.array([(left.at + right.at) / 2]), 0.0
         slopes = (after - before) / (right.at - left.at)
         blur = max(left.tie, right.tie) / float(slopes.max())
         roots = _roots(left.at, before, slopes)
@@ -196,8 +204,7 @@ class _Walker:
                         better = _roots(near.at, gains, rise / (far.at - near.at))
                         if left.at <= better.min() <= right.at:
                             roots = better
-        first, last = np.clip([roots.min(), roots.max()], left.at, right.at).tolist()
-        return first, last, min(blur, right.at - left.at)
+        return np.clip(roots, left.at, right.at), min(blur, right.at - left.at)
 
     def _record(self, at: float, low: float, high: float, right: Point) -> None:
         old, new = self._policy, right.solution.policy

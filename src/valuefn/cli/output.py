@@ -32,13 +32,14 @@ def solution_text(solution: vf.MDPSolution, show_all: bool) -> str:
         return beliefs.solution_text(cast(Any, solution), show_all)
     error, budgets = solution.error_bound, getattr(solution, "budgets", ())
     noun = "the average" if solution.model.average else f"every {_noun(solution.model)}"
+    within = " that the limits allow" * bool(budgets)
     status = "Converged" if solution.converged else "NOT converged"
     lines = [
         *_policy_lines(solution, show_all),
         f"{_headline(solution.model)}: {format_within(solution.value, error)}",
         *(f"  {cell(str(budget))}" for budget in budgets),
         f"Proved: {noun} is within {format_bound(error)} of the truth, and the policy is within "
-        f"{format_bound(solution.policy_loss_bound)} of the best{' that the limits allow' * bool(budgets)}.",
+        f"{format_bound(solution.policy_loss_bound)} of the best{within}.",
         f"{status} after {solution.iterations:,} iterations of {solution.method}.",
     ]
     return "\n".join(lines)

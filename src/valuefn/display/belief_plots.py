@@ -16,7 +16,7 @@ from valuefn.display.style import Choices, colour, finish, literal
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_MOST_VECTORS, _MOST_NODES, _MOST_LABELLED = 200, 16, 30
+_MOST_VECTORS, _MOST_NODES, _MOST_COLUMNS, _MOST_LABELLED = 200, 16, 5, 12
 
 
 def bounds(result: Any, ax: Axes, choices: Choices) -> None:
@@ -61,7 +61,7 @@ def vectors(result: Any, ax: Axes, choices: Choices) -> None:
         drawn = np.argsort(-sign * (alphas @ model.start), kind="stable")[:24]
         for rank, vector in enumerate(drawn.tolist()):
             kept = style.outline(alphas[vector])
-            look = {"lw": 0.8, "alpha": 0.6} if rank else {"lw": 2.5, "zorder": 3}
+            look: dict[str, Any] = {"lw": 0.8, "alpha": 0.6} if rank else {"lw": 2.5, "zorder": 3}
             ax.plot(kept, alphas[vector, kept], color=colour(actions[vector]), **look)
         Axis.of(Field.of("state", list(model.states))).label(ax.xaxis)
         along = "state (the thick vector is best at the start)"
@@ -83,26 +83,31 @@ def graph(result: Any, ax: Axes, choices: Choices) -> None:
             if later >= 0 and later not in depths:
                 depths[later] = depths[node] + 1
                 waiting.append(later)
-    nodes = waiting[:_MOST_NODES]
+    nodes = [node for node in waiting[:_MOST_NODES] if depths[node] < _MOST_COLUMNS]
     heights, placed = Counter(depths[node] for node in nodes), Counter[int]()
     spots, boxes = {}, {}
     for node in nodes:
         depth, action = depths[node], int(plan.actions[node])
         placed[depth] += 1
-        # A lone node is set off the middle line, so that the arrows back do not run through it.
-        drift = 0.12 * (-1) ** depth * (heights[depth] == 1 and max(heights.values()) == 1)
-        spots[node] = depth, 1 - (placed[depth] - 0.5) / heights[depth] + drift
-        name = f"action {action}" if model is None else literal(model.actions[action], 16)
-        frame = {"boxstyle": "round,pad=0.45", "fc": "white", "ec": colour(action), "lw": 2}
-        name += "\n(start)" * (depth == 0)
-        boxes[node] = ax.text(
-            *spots[node], name, ha="center", va="center", bbox=frame, size="small"
+        # The columns fan out, so that an arrow back to the start runs through no other node.
+        height = (0.5 - (placed[depth] - 0.5) / heights[depth]) * (1.5 if depth % 2 else 0.75)
+        spots[node] = (
+            depth,
+            0.5 + np.clip(height, -0.45, 0.45) + 0.15 * (heights[depth] == 1) * (depth % 2),
         )
+        name = f"action {action}" if model is None else literal(model.actions[action], 16)
+        name += "\n(start)" * (depth == 0)
+        # An arrow needs its boxes drawn first, to know their size; a second copy covers it.
+        for order in 4, 1:
+            frame = {"boxstyle": "round,pad=0.45", "fc": "#f4f4f4", "ec": style.INK}
+            boxes[node] = ax.text(
+                *spots[node], name, ha="center", va="center", size="small", bbox=frame, zorder=order
+            )
     edges: dict[tuple[int, int], list[int]] = {}
     for node in nodes:
-        for seen, later in enumerate(plan.successors[node].tolist()):
+        for signal, later in enumerate(plan.successors[node].tolist()):
             if later in spots:
-                edges.setdefault((node, later), []).append(seen)
+                edges.setdefault((node, later), []).append(signal)
     n_signals = plan.successors.shape[1]
     for (node, later), seen in edges.items():
         own = colour(seen[0]) if len(seen) == 1 < n_signals else style.FAINT
@@ -133,7 +138,6 @@ def _arrow(ax: Axes, start: Any, end: Any, source: Any, target: Any, own: str) -
         )
         return
     ends = {"patchA": source.get_bbox_patch(), "patchB": target.get_bbox_patch()}
-    # Above the boxes in order, since a box knows its size only once it has been drawn.
     ax.annotate("", end, start, arrowprops=look | ends | {"connectionstyle": "arc3,rad=0.18"})
 
 

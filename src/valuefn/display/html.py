@@ -8,6 +8,7 @@ import threading
 import warnings
 from collections.abc import Iterable, Sequence
 from html import escape
+from typing import Any
 
 from valuefn.display.plotting import FIGURE, plot
 
@@ -30,11 +31,11 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[str]], n_numbers: int
 
 
 def picture(result: object, kind: str) -> str:
-    """Return a plot as an image. Its text is left for the browser's fonts, which have any script."""
+    """Return a plot as an image. Its text is left to the browser, whose fonts have any script."""
     import matplotlib
     from matplotlib.figure import Figure
 
-    settings = {"svg.fonttype": "none", "svg.hashsalt": "valuefn", "text.usetex": False}
+    settings: Any = {"svg.fonttype": "none", "svg.hashsalt": "valuefn", "text.usetex": False}
     with _DRAWING, matplotlib.rc_context(settings), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         figure, file = Figure(**FIGURE), io.BytesIO()  # type: ignore[arg-type]

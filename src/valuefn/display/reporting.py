@@ -64,9 +64,11 @@ def _page(result: Any, title: str) -> str:
     if sections.is_tabular(result):
         body += [sections.policy_table(result), f"<script>{script}</script>"]
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-    rules = f"default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-src 'sha256-{digest}'"
+    rules = "default-src 'none'; img-src data:; style-src 'unsafe-inline'; "
+    rules += f"script-src 'sha256-{digest}'"
     head = [
-        '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">',
+        '<meta charset="utf-8">',
+        '<meta name="viewport" content="width=device-width, initial-scale=1">',
         f'<meta http-equiv="Content-Security-Policy" content="{rules}">',
         element("title", title),
         f"<style>{style}</style>",

@@ -37,7 +37,7 @@ def actions(result: Any, ax: Axes, choices: Choices) -> None:
 def descent(result: Any, ax: Axes, choices: Choices) -> None:
     costs = result.cost_history
     ax.plot(costs, color=colour(0), marker="o" * (costs.size <= 40), markersize=4)
-    if costs.max() > 30 * costs.min() > 0:
+    if costs.max() > 100 * costs.min() > 0:
         ax.set_yscale("log")
     style.whole_ticks(ax.xaxis)
     finish(ax, "Cost by iteration", "iteration", "cost")
@@ -127,7 +127,7 @@ def returns(result: Any, ax: Axes, choices: Choices) -> None:
     size = float(np.abs(found).max(initial=0)) or 1.0
     is_flat = not found.size or np.ptp(found) < 1e-9 * size
     span = (found.sum() / max(found.size, 1) + np.array([-0.05, 0.05]) * size) if is_flat else None
-    ax.hist(found, 41, None if span is None else tuple(span), color=colour(0), alpha=0.8)
+    ax.hist(found, 41, range=None if span is None else tuple(span), color=colour(0), alpha=0.8)
     if np.isfinite(result.interval).all():
         ax.axvspan(*result.interval, color=colour(1), alpha=0.3, lw=0, label="its 95% interval")
     ax.axvline(result.mean, color=colour(1), label=f"mean {result.mean:.4g}")

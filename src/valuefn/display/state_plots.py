@@ -111,7 +111,14 @@ def draw_actions(ax: Axes, axes: list[Axis], taken: Ints, actions: Labels, title
             )
         is_few = taken.size <= _MOST_BARS
         joined = {"drawstyle": "steps-mid"} if axes[0].field.categories is None else {"ls": ""}
-        _line(ax, axes[0], heights, marker="o" if is_few else "." * ("ls" in joined), **joined)
+        _line(
+            ax,
+            axes[0],
+            heights,
+            marker="o" if is_few else "." * ("ls" in joined),
+            ms=9 if taken.size <= 12 else 4,
+            **joined,
+        )
         axes[0].label(ax.xaxis)
         if used.size:
             Axis.of(kinds).label(ax.yaxis)
@@ -125,7 +132,7 @@ def draw_actions(ax: Axes, axes: list[Axis], taken: Ints, actions: Labels, title
     elif used.size:
         # An action keeps its colour from plot to plot, if there are enough colours.
         numbers = used if len(actions) <= len(style.COLOURS) else np.arange(used.size)
-        colours = list(map(style.colour, numbers))
+        colours = list(map(style.colour, numbers.tolist()))
         places = np.where(taken < 0, np.nan, np.searchsorted(used, taken))
         _mesh(ax, axes, places, cmap=ListedColormap(colours), vmin=-0.5, vmax=used.size - 0.5)
         names = [literal(actions[action]) for action in used.tolist()]
@@ -136,7 +143,7 @@ def draw_actions(ax: Axes, axes: list[Axis], taken: Ints, actions: Labels, title
 def _line(ax: Axes, axis: Axis, heights: Floats, **look: Any) -> None:
     order = np.argsort(axis.places, kind="stable")
     order = order[style.outline(heights[order])]
-    ax.plot(axis.field.numbers[order], heights[order], color=style.colour(0), markersize=5, **look)
+    ax.plot(axis.field.numbers[order], heights[order], color=style.colour(0), **look)
 
 
 def _stack(ax: Axes, axis: Axis, chances: Floats, actions: Labels) -> None:

@@ -78,16 +78,14 @@ def _rule(result: Any) -> list[str]:
 
 
 def _beliefs(result: Any) -> list[str]:
-    minimize, gap = result.model.minimize, result.error_bound
-    answer = (
-        f"This policy is proved to have an expected {'cost of at most' if minimize else 'value of at least'} "
-        f"{result.value:.8g} from the start."
-    )
+    worth = "cost of at most" if result.model.minimize else "value of at least"
+    answer = f"This policy is proved to have an expected {worth} {result.value:.8g} from the start."
     if not hasattr(result, "policy_loss_bound"):
-        return [answer, f"Its true figure is within {format_bound(gap)} of that."]
+        return [answer, f"Its true figure is within {format_bound(result.error_bound)} of that."]
     return [
         answer,
-        f"No policy can do better than this one by more than {format_bound(result.policy_loss_bound)}.",
+        f"No policy can do better than this one by more than "
+        f"{format_bound(result.policy_loss_bound)}.",
     ]
 
 
@@ -112,8 +110,8 @@ def _feedback(result: Any) -> list[str]:
         said = [f"This feedback costs {result.average_cost:.8g} per step in the long run."]
     if result.error_estimate is not None:
         said.append(
-            f"The error in each entry of the cost matrix is estimated at {result.error_estimate:.2g} "
-            "or less. That is not a proof."
+            f"The error in each entry of the cost matrix is estimated at "
+            f"{result.error_estimate:.2g} or less. That is not a proof."
         )
     return said + ["The cost is indefinite, so this is no minimum."] * (not result.is_minimum)
 

@@ -18,15 +18,14 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 
-def occupancy(policy: PolicyTable, share: float = 0.0) -> Floats:
-    """With a discount, ``share`` is how much of the residual may be left."""
+def occupancy(policy: PolicyTable) -> Floats:
     problem = policy.problem
     size, criterion = problem.n_states, problem.criterion
     if criterion.is_total:
         return _total_visits(policy)[:size]
     if criterion.horizon is None:
         moves = _moves(policy, 0)[:size, :size]
-        return _visits(moves, problem.start_chances(), criterion.discount, share) * _live(policy, 0)
+        return _visits(moves, problem.start_chances(), criterion.discount) * _live(policy, 0)
     visits, chances = np.empty((criterion.horizon, size)), problem.start_chances()
     for step in range(criterion.horizon):
         if step == 0 or policy.varies:

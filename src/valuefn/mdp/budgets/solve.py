@@ -61,7 +61,12 @@ def solve_within(
     floor = 1e-12 * float(sizes[0] + mix.prices @ sizes[1:]) + 4 * own.error_bound
     converged = bool(kept and upper - lower <= max(mix.target, floor * (run.tol is None), 1e-300))
     run.report(upper - lower, 1.0)
-    facts = {"lower": lower, "upper": upper, "_loss": upper - lower, "converged": converged}
+    facts: dict[str, Any] = {
+        "lower": lower,
+        "upper": upper,
+        "_loss": upper - lower,
+        "converged": converged,
+    }
     facts |= {"method": "linear_program", "iterations": int(run.iterations), "seconds": run.seconds}
     arrays = {field.name: getattr(own, field.name) for field in fields(own)}
     solution = BudgetSolution(**arrays | facts, budgets=tuple(budgets))
@@ -100,7 +105,8 @@ def _as_one_policy(parts: list[tuple[float, Corner]], n_actions: int) -> Floats:
         chances[rows, corner.actions.ravel()] += share * corner.visits.ravel()
     unseen = np.flatnonzero(~chances.any(axis=1))
     chances[unseen, main.ravel()[unseen]] = 1.0
-    return (chances / chances.sum(axis=1, keepdims=True)).reshape(*main.shape, n_actions)
+    chances /= chances.sum(axis=1, keepdims=True)
+    return chances.reshape(*main.shape, n_actions)
 
 
 def _neighbours(

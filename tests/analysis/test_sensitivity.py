@@ -1,0 +1,122 @@
+"""Sweeps, against closed forms and against cold solves."""
+
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from itertools import pairwise
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import valuefn as vf
+
+
+def sell_or_keep(price, discount=0.9, rents=(1.0, 2.0, 2.001)):
+    """Selling beats a rent for ever where the price passes ``rent / (1 - discount)``."""
+    size = len(rents) + 1
+    sold = np.eye(size)[[-1] * size]
+    rewards = [*([rent, price] for rent in rents), [0, 0]]
+    return vf.MDP([np.eye(size), sold], rewards, discount=discount, actions=["keep", "sell"])
+
+
+def assert_found(sweep, truth):
+    assert_allclose(sweep.breakpoints, truth, rtol=1e-6)
+    assert (sweep.brackets[:, 0] <= truth).all()
+    assert (sweep.brackets[:, 1] >= truth).all()
+    assert len(sweep.policies) == len(truth) + 1
+
+
+# The grid falls on breakpoints, the workers' stretches meet at one, and the range ends on one.
+@pytest.mark.parametrize(
+    ("low", "high", "points"), [(0.3, 31, 25), (0, 40, 25), (0, 40, 2), (5, 35, 7)]
+)
+def test_breakpoints_in_a_price_are_the_closed_form(low, high, points):
+    sweep = vf.sensitivity(sell_or_keep, low, high, points=points)
+    assert_found(sweep, [10, 20, 20.01])
+    assert [int(policy[:3].sum()) for policy in sweep.policies] == [0, 1, 2, 3]
+    assert sweep.resolution < 1e-5
+    assert "in 0, keep -> sell" in str(sweep)
+
+
+def test_breakpoints_in_the_discount_are_the_closed_form():
+    sweep = vf.sensitivity(lambda discount: sell_or_keep(8, discount), 0.1, 0.99)
+    assert_found(sweep, [1 - 2.001 / 8, 1 - 2 / 8, 1 - 1 / 8])
+
+
+def test_a_tie_at_the_edge_or_throughout_is_no_change():
+    assert vf.sensitivity(sell_or_keep, 10, 20).breakpoints.size == 0
+    assert vf.sensitivity(vf.gallery.gridworld, 0.86, 0.99, points=60).breakpoints.size == 0
+
+
+def test_an_action_that_becomes_allowed_is_a_change():
+    def build(size):
+        return vf.MDP([np.eye(1)] * 2, [[0, 1 if size > 0.37 else -np.inf]], discount=0.5)
+
+    assert_found(vf.sensitivity(build, 0, 1), [0.37])
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(
+    "criterion", [{"discount": 0.9}, {"horizon": 4}, {"average": True}], ids=str
+)
+def test_each_stretch_has_the_policy_of_a_cold_solve(seed, criterion):
+    rng = np.random.default_rng(seed)
+    moves, (base, slope) = rng.dirichlet(np.ones(8), (8, 3)), rng.normal(size=(2, 8, 3))
+
+    def build(size):
+        return vf.MDP(moves, base + size * slope, **criterion)
+
+    sweep = vf.sensitivity(build, -1, 1)
+    assert sweep.breakpoints.size
+    assert sweep.resolution < 1e-5
+    for (left, right), policy in zip(
+        pairwise([-1, *sweep.breakpoints, 1]), sweep.policies, strict=True
+    ):
+        for at in left + 0.05 * (right - left), right - 0.05 * (right - left):
+            assert_array_equal(vf.solve(build(at)).policy, policy)
+            assert sweep.policy_at(at) is policy
+
+
+def assert_same_with(executor):
+    alone, shared = (
+        vf.sensitivity(lambda price: sell_or_keep(price), 0.3, 31, points=50, executor=each)
+        for each in (None, executor)
+    )
+    assert_array_equal(shared.breakpoints, alone.breakpoints)
+    assert_array_equal(shared.policies, alone.policies)
+
+
+def test_threads_give_the_same_sweep():
+    with ThreadPoolExecutor(2) as pool:
+        assert_same_with(pool)
+
+
+def test_processes_take_a_lambda():
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        sweep = vf.sensitivity(
+            lambda pay: vf.gallery.forest(2, 0.5, pay, 2, 0), 0, 3, executor=pool
+        )
+    assert_found(sweep, [4 / 3])
+
+
+def test_dask_gives_the_same_sweep():
+    distributed = pytest.importorskip("distributed")
+    options = {
+        "processes": False,
+        "dashboard_address": None,
+        "host": "127.0.0.1",
+        "protocol": "inproc",
+    }
+    with distributed.Client(n_workers=1, **options) as client:
+        assert_same_with(client.get_executor())
+
+
+def test_bad_input_is_refused():
+    with pytest.raises(vf.ModelError, match="low must be below high"):
+        vf.sensitivity(sell_or_keep, 1, 1)
+    with pytest.raises(vf.ModelError, match=r"At 1\.5: discount must be"):
+        vf.sensitivity(lambda discount: sell_or_keep(1, discount), 0.5, 2.5)
+    with pytest.raises(vf.ModelError, match="only if these stay the same"):
+        vf.sensitivity(lambda size: vf.gallery.forest(int(size), 0.9), 3, 9)
+    with pytest.raises(TypeError, match="must return an MDP"):
+        vf.sensitivity(lambda size: None, 0, 1)
