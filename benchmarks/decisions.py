@@ -36,27 +36,16 @@ def sweep_cases():
 
 
 def sweeps():
-    header(
-        "Model and parameter",
-        "Building ms",
-        "100 cold ms",
-        "Sweep ms",
-        "Ratio",
-        "Default ms",
-        "Changes",
-    )
+    header("Model and parameter", "Building ms", "100 cold ms", "Sweep ms", "Ratio")
     for name, build, low, high in sweep_cases():
         grid, step = np.linspace(low, high, 100), 1.01 * (high - low) / 99
-        found = []
         calls = [
             lambda _, b=build, g=grid: [b(at).n_states for at in g],
             lambda _, b=build, g=grid: [vf.solve(b(at)).value for at in g],
             lambda _, a=(build, low, high), s=step: vf.sensitivity(*a, points=100, resolution=s),
-            lambda _, a=(build, low, high), f=found: f.append(vf.sensitivity(*a)),
         ]
-        built, cold, warm, default = take_turns([Entry(name, list, call) for call in calls], 0.5)
-        times = *map(milliseconds, (built, cold, warm)), f"{cold / warm:.1f}", milliseconds(default)
-        row(name, *times, found[0].breakpoints.size)
+        built, cold, warm = take_turns([Entry(name, list, call) for call in calls], 0.5)
+        row(name, *map(milliseconds, (built, cold, warm)), f"{cold / warm:.1f}")
 
 
 def whole_lp(model, usage, total, method):

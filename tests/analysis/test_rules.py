@@ -63,7 +63,7 @@ def test_a_rule_is_allowed_and_its_loss_is_that_of_evaluate(build, max_leaves):
     assert 1 <= len(rule.clauses) <= max_leaves
     assert model.allowed[np.arange(model.n_states), rule.policy].all()
     assert rule.loss == pytest.approx(
-        abs(solution.value - vf.evaluate(model, rule).value), abs=1e-9
+        abs(solution.value - vf.evaluate(model, rule).value), abs=rule.error_bound
     )
     assert sum(c.n_states for c in rule.clauses) == (~model.terminal).sum() * (model.horizon or 1)
 

@@ -77,6 +77,15 @@ def test_each_stretch_has_the_policy_of_a_cold_solve(seed, criterion):
             assert sweep.policy_at(at) is policy
 
 
+@pytest.mark.parametrize("gallery_model", [vf.gallery.garnet, vf.gallery.replacement])
+def test_warm_solves_of_a_larger_model_agree_with_cold_ones(gallery_model):
+    model = gallery_model(400, 0.9)
+    sweep = vf.sensitivity(lambda discount: model.replace(discount=discount), 0.9, 0.99, points=9)
+    for at, value in zip(sweep.parameters[::5], sweep.values[::5], strict=True):
+        assert value == pytest.approx(vf.solve(model.replace(discount=at)).value, rel=1e-7)
+    assert_array_equal(sweep.policies[-1], vf.solve(model.replace(discount=0.99)).policy)
+
+
 def assert_same_with(executor):
     alone, shared = (
         vf.sensitivity(lambda price: sell_or_keep(price), 0.3, 31, points=50, executor=each)
@@ -103,9 +112,9 @@ def test_dask_gives_the_same_sweep():
     distributed = pytest.importorskip("distributed")
     options = {
         "processes": False,
-        "dashboard_address": None,
+        "dashboard_address": "127.0.0.1:0",
         "host": "127.0.0.1",
-        "protocol": "inproc",
+        "protocol": "tcp",
     }
     with distributed.Client(n_workers=1, **options) as client:
         assert_same_with(client.get_executor())

@@ -13,6 +13,7 @@ from valuefn.core.labels import Labels
 
 _MOST_LEVELS = 8  # for each feature
 _MOST_CONSTANTS = 128
+_MERE_CODES = 3  # so few numbered actions are names, with which arithmetic would only puzzle
 
 
 class Move(NamedTuple):
@@ -38,7 +39,7 @@ class Menu:
         n_actions = len(self.actions)
         used = np.argsort(-np.bincount(best, weights, n_actions), kind="stable")[:_MOST_CONSTANTS]
         moves = [Move(int(action)) for action in np.sort(used)]
-        if self.amounts is None:
+        if self.amounts is None or n_actions <= _MERE_CODES:
             return moves
         for sign, feature in product((-1, 1), (f for f in features if f.categories is None)):
             constants = self.amounts[best] - sign * feature.numbers

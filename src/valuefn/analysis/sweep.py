@@ -90,6 +90,8 @@ class Sensitivity:
         if count > _MOST_LINES:
             lines.append(f"... and {count - _MOST_LINES:,} more")
         placed = f"Each is placed to within {format_bound(self.resolution)}. " * (count > 0)
+        if count and self.resolution > self.spacing / 4:
+            placed += "Give resolution= to tell near ones apart. "
         lines.append(
             f"{placed}A policy that comes and goes within {format_bound(self.spacing)} "
             "can be missed."

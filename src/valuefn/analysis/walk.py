@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from valuefn.analysis.choices import advantages
+from valuefn.analysis.warm import WarmSolves
 from valuefn.core.arrays import Actions, Floats
 from valuefn.core.errors import ModelError
 from valuefn.core.run import Run
@@ -18,7 +19,7 @@ from valuefn.mdp.solve import solve_mdp
 
 # By default, locating the changes between two points of the grid may read about this many
 # transitions per backup in all, within these limits on the number of solves.
-_REFINING_WORK, _FEWEST_PROBES, _MOST_PROBES = 1e6, 12, 400
+_REFINING_WORK, _FEWEST_PROBES, _MOST_PROBES = 1e6, 24, 400
 _PROBES_PER_CHANGE = 4
 
 
@@ -61,7 +62,9 @@ class Solver(NamedTuple):
     build_model: Callable[[float], MDP]
     threads: int | None
 
-    def __call__(self, at: float, near: Sequence[Point] = ()) -> Point:
+    def __call__(
+        self, at: float, near: Sequence[Point] = (), warm: WarmSolves | None = None
+    ) -> Point:
         """Start from the polynomial through the values of points that are ``near``."""
         try:
             model = self.build_model(at)
@@ -69,7 +72,6 @@ class Solver(NamedTuple):
             raise ModelError(f"At {at:.12g}: {error}") from error
         if not isinstance(model, MDP):
             raise TypeError(f"build_model must return an MDP, not {type(model).__name__}.")
-        guess = None
         if near:
             require_same_labels(model, at, near[0])
         if near and model.horizon is None:
@@ -81,7 +83,8 @@ class Solver(NamedTuple):
                 if model._problem.criterion.is_total:
                     values = np.where(np.isinf(values), 0.0, values)
                 guess += weight * values
-        return Point(at, solve_mdp(model, "auto", guess, Run(threads=self.threads)))
+            return Point(at, (warm or WarmSolves()).solve(model, guess, Run(threads=self.threads)))
+        return Point(at, solve_mdp(model, "auto", None, Run(threads=self.threads)))
 
     def __reduce__(self) -> tuple[Any, ...]:
         import cloudpickle  # a lambda, or a function from a notebook, has no name to be found by
@@ -119,7 +122,7 @@ def walk(
 
 class _Walker:
     def __init__(self, solver: Solver, left: Point, width: float, thrifty: bool) -> None:
-        self._solver, self._width = solver, width
+        self._solver, self._width, self._warm = solver, width, WarmSolves()
         self._policy = left.solution.policy
         self.changes: list[Change] = []
         self.values: dict[float, float] = {}
@@ -144,7 +147,7 @@ class _Walker:
         for point in outer[:3]:
             if min(abs(point.at - other.at) for other in near) > (right.at - left.at) / 4:
                 near.append(point)
-        point = self._solver(at, near)
+        point = self._solver(at, near, self._warm)
         self.values[at] = point.solution.value
         return point
 
