@@ -38,6 +38,7 @@ MAKERS = {
     "rtdp": lambda: vf.solve(
         gallery.maze(12, 0.95).replace(start=gallery.maze(12, 0.95).states[0]), "rtdp"
     ),
+    "implicit": lambda: vf.solve(gallery.perishable_inventory(2, 4, 12)),
     "tiger": lambda: vf.solve(gallery.tiger()),
     "maintenance": lambda: vf.solve(gallery.maintenance(), max_iter=40),
     "graph": lambda: result("tiger").policy_graph,

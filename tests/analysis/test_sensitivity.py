@@ -82,7 +82,7 @@ def test_warm_solves_of_a_larger_model_agree_with_cold_ones(gallery_model):
     model = gallery_model(400, 0.9)
     sweep = vf.sensitivity(lambda discount: model.replace(discount=discount), 0.9, 0.99, points=9)
     for at, value in zip(sweep.parameters[::5], sweep.values[::5], strict=True):
-        assert value == pytest.approx(vf.solve(model.replace(discount=at)).value, rel=1e-7)
+        assert value == pytest.approx(vf.solve(model.replace(discount=at)).value, abs=1e-6)
     assert_array_equal(sweep.policies[-1], vf.solve(model.replace(discount=0.99)).policy)
 
 

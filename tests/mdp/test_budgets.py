@@ -108,6 +108,18 @@ def test_final_values_and_an_end_count():
     assert vf.solve(once, limits=limits).value == pytest.approx(0.75 * 6)
 
 
+def test_a_limit_is_not_kept_by_never_arriving():
+    def outcomes(place, way):
+        yield 1.0, place if way == "idle" else None, {"idle": 1, "slow": 5, "toll": 2}[way]
+
+    model = vf.MDP.from_function(
+        outcomes, ["idle", "slow", "toll"], start=0, minimize=True, discount=1
+    )
+    solution = vf.solve(model, limits=[vf.Limit([[0, 0, 1]], total=0.5)])
+    assert solution.value == pytest.approx(3.5)
+    assert solution.shadow_prices[0] == pytest.approx(-3)
+
+
 def test_many_tied_states_are_settled_but_for_one():
     model = vf.MDP([np.eye(50)] * 2, [[0, 1]] * 50, discount=0.5, start=np.full(50, 0.02))
     solution = vf.solve(model, limits=[vf.Limit([[0, 1]] * 50, per_step=0.33)])

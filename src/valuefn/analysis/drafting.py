@@ -21,6 +21,7 @@ from valuefn.mdp.storage import NONE
 
 # The sample has at most this many rows, and its table of regrets about this many cells.
 _MOST_ROWS, _FEWEST_ROWS, _MOST_CELLS = 60_000, 2_000, 4_000_000
+_MOST_NAMED = 50
 
 
 class Drafter:
@@ -157,7 +158,9 @@ def _condition(feature: Field, levels: Floats, low: float, high: float) -> str:
     if feature.categories is not None:
         outside = np.setdiff1d(levels, inside)
         is_not = outside.size < inside.size and inside.size > 3
-        listed = [feature.text(code) for code in np.sort(outside if is_not else inside)]
+        codes = np.sort(outside if is_not else inside)
+        listed = [feature.text(code) for code in codes[:_MOST_NAMED]]
+        listed += [f"and {codes.size - _MOST_NAMED:,} more"] * (codes.size > _MOST_NAMED)
         among = listed[0] if len(listed) == 1 else f"one of {', '.join(listed)}"
         return f"{name} is {'not ' * is_not}{among}"
     least, most = feature.text(inside[0]), feature.text(inside[-1])

@@ -54,7 +54,8 @@ def _optimum(result: Any, where: str = "from any state") -> list[str]:
     minimize = getattr(result, "model", result).minimize
     return [
         _worth(_whose(result), result, minimize, result.error_bound),
-        f"{_proof(result)} No policy can do better than this one by more than "
+        _proof(result),
+        "No policy can do better than this one by more than "
         f"{format_bound(result.policy_loss_bound)}, {where}.",
     ]
 
@@ -67,8 +68,8 @@ def _evaluation(result: Any) -> list[str]:
 
 
 def _budgets(result: Any) -> list[str]:
-    answer, proof = _optimum(result, "while keeping within the limits")
-    return [f"Within the limits, t{answer[1:]}", proof]
+    answer, *proof = _optimum(result, "while keeping within the limits")
+    return [f"Within the limits, t{answer[1:]}", *proof]
 
 
 def _rule(result: Any) -> list[str]:

@@ -26,12 +26,14 @@ class Corner(NamedTuple):
     Attributes:
         totals: Its reward from the start, and then its usage under each limit.
         sizes: The same sums with every term made positive, as a scale for each.
+        ends: Whether no state is visited without end.
     """
 
     actions: Actions
     visits: Floats
     totals: Floats
     sizes: Floats
+    ends: bool
 
 
 class Corners:
@@ -49,20 +51,24 @@ class Corners:
         self._guess = start
         self.found: list[Corner] = []
 
-    def model_of(self, weights: Floats, *, rounded_up: bool = False) -> MDP:
-        """Return the model whose rewards are the weighted sum."""
+    def model_of(self, weights: Floats, *, for_pricing: bool = False) -> MDP:
+        """Return the model whose rewards are the weighted sum; ``for_pricing``, rounded up."""
         problem, stages = self._problem, []
-        slack = 2 * (weights.size + 1) * UNIT * (rounded_up and np.count_nonzero(weights) > 1)
+        slack = 2 * (weights.size + 1) * UNIT * (for_pricing and np.count_nonzero(weights) > 1)
         for stage, amounts in zip(problem.stages, self._amounts, strict=True):
             rewards = weights @ amounts
             if slack:
                 rewards += (slack * np.abs(weights)) @ np.abs(amounts)
             stages.append(Stage(stage.pairs, rewards))
-        final = problem.final_values
+        final, criterion = problem.final_values, problem.criterion
+        if for_pricing and not weights[0] and criterion.is_total and self.found[0].ends:
+            # With the rewards left out, dawdling for ever would look as good as getting there.
+            criterion = replace(criterion, must_end=True)
         return MDP._of(
             replace(
                 problem,
                 stages=tuple(stages),
+                criterion=criterion,
                 names=problem.names._replace(minimize=False),
                 final_values=None if final is None else weights[0] * problem.names.signed(final),
             )
@@ -73,7 +79,7 @@ class Corners:
         run = self._run.side_job()
         run.tol = tol
         try:
-            model = self.model_of(weights, rounded_up=True)
+            model = self.model_of(weights, for_pricing=True)
             solution = solve_mdp(model, self._method, self._guess, run)
         except ConvergenceError as error:  # its bounds hold all the same
             if error.solution is None:
@@ -97,6 +103,7 @@ class Corners:
         table, size = PolicyTable(problem, actions), problem.n_states
         count = distributions.stationary if problem.criterion.average else distributions.occupancy
         visits = count(table).reshape(-1, size)
+        ends = bool(np.isfinite(visits).all())
         totals, sizes = np.zeros((2, len(self._amounts[0])))
         for step, own in enumerate(visits):
             pairs: Indices = chosen_pairs(problem.stage_at(step).pairs, actions[step])[:size]
@@ -113,4 +120,4 @@ class Corners:
         if problem.final_values is not None:
             final = problem.final_rewards()[:size] * distributions.at_horizon(table, visits)
             totals[0], sizes[0] = totals[0] + final.sum(), sizes[0] + np.abs(final).sum()
-        return Corner(actions, visits, totals, sizes)
+        return Corner(actions, visits, totals, sizes, ends)
