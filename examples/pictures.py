@@ -28,7 +28,7 @@ def photograph(result, title, path):
         flags = ["--headless", "--disable-gpu", "--disable-background-networking", "--no-first-run"]
         flags += ["--disable-component-update", "--disable-sync", "--disable-quic"]
         flags += ["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
-        flags += [f"--user-data-dir={folder}/profile", "--window-size=1100,1180"]
+        flags += [f"--user-data-dir={folder}/profile", "--window-size=1100,1190"]
         flags += ["--hide-scrollbars", "--virtual-time-budget=5000", f"--screenshot={path}"]
         browser = shutil.which("chromium") or sys.exit("Chromium is not on the PATH.")
         subprocess.run([browser, *flags, page.as_uri()], check=True, capture_output=True)

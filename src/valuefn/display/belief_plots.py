@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _MOST_VECTORS, _MOST_NODES, _MOST_COLUMNS, _MOST_LABELLED = 200, 16, 5, 12
+_FEW_STATES = 30
 
 
 def bounds(result: Any, ax: Axes, choices: Choices) -> None:
@@ -59,12 +60,17 @@ def vectors(result: Any, ax: Axes, choices: Choices) -> None:
         along = f"chance of {second}, rather than {first}"
     else:
         drawn = np.argsort(-sign * (alphas @ model.start), kind="stable")[:24]
+        states = np.flatnonzero(model.start)
+        if model.n_states <= _FEW_STATES or states.size < 2:
+            states = np.arange(model.n_states)
         for rank, vector in enumerate(drawn.tolist()):
-            kept = style.outline(alphas[vector])
+            kept = style.outline(alphas[vector, states])
             look: dict[str, Any] = {"lw": 0.8, "alpha": 0.6} if rank else {"lw": 2.5, "zorder": 3}
-            ax.plot(kept, alphas[vector, kept], color=colour(actions[vector]), **look)
-        Axis.of(Field.of("state", list(model.states))).label(ax.xaxis)
-        along = "state (the thick vector is best at the start)"
+            ax.plot(kept, alphas[vector, states[kept]], color=colour(actions[vector]), **look)
+        labels = [model.states[state] for state in states.tolist()]
+        Axis.of(Field("state", np.arange(float(states.size)), labels)).label(ax.xaxis)
+        which = "state" if states.size == model.n_states else "possible first state"
+        along = f"{which} (the thick vector is best at the start)"
     used = np.unique(actions[drawn]).tolist()
     style.swatches(ax, [(literal(model.actions[action]), colour(action)) for action in used])
     share = f": {drawn.size} of {len(alphas):,}" * (drawn.size < len(alphas))

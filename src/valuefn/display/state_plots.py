@@ -162,7 +162,7 @@ def _stack(ax: Axes, axis: Axis, chances: Floats, actions: Labels) -> None:
 def _mesh(ax: Axes, axes: list[Axis], numbers: Floats, **look: Any) -> Any:
     """Draw a cell for each pair of levels. Of more levels than pixels, only some are drawn."""
     edges, places = [], []
-    for axis in axes:
+    for axis in map(_with_gaps, axes):
         kept = style.spaced(axis.levels.size, _MOST_CELLS)
         levels, place_of_level = axis.levels[kept], np.full(axis.levels.size, -1)
         place_of_level[kept] = np.arange(kept.size)
@@ -179,6 +179,18 @@ def _mesh(ax: Axes, axes: list[Axis], numbers: Floats, **look: Any) -> Any:
     if axes[1].field.name == "row" or axes[1].field.categories is not None:
         ax.yaxis.set_inverted(True)  # these are read from the top
     return mesh
+
+
+def _with_gaps(axis: Axis) -> Axis:
+    """Give missing whole numbers their empty cells, or their neighbours would spread over them."""
+    offsets = axis.levels - axis.levels[0]
+    if offsets.size < 2 or (offsets % 1).any():
+        return axis
+    stride = np.gcd.reduce(offsets.astype(np.int64))
+    if offsets[-1] / stride > min(_MOST_CELLS - 1, 5 * offsets.size):
+        return axis
+    levels = np.arange(axis.levels[0], axis.levels[-1] + 1, stride)
+    return Axis(axis.field, levels, np.searchsorted(levels, axis.levels)[axis.places])
 
 
 def _cut(table: Tabular, choices: Choices) -> Cut:
