@@ -47,7 +47,7 @@ def _proof(result: Any) -> str:
         return "That figure is exact: it follows from where the process can go."
     if not math.isfinite(error):
         return "No bound on that figure has been proved."
-    return f"That figure is proved to be right to within {format_bound(error)}, rounding included."
+    return f"The computed figure is proved to be within {format_bound(error)} of the truth."
 
 
 def _optimum(result: Any, where: str = "from any state") -> list[str]:
