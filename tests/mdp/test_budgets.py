@@ -187,6 +187,22 @@ def test_an_extra_column_is_a_mean_over_outcomes_and_is_saved(ending, tmp_path):
     assert hours_used(model) == hours_used(vf.load(tmp_path / f"out{ending}", horizon=1)) == 5
 
 
+@pytest.mark.parametrize("ending", [".csv", ".xlsx", ".parquet"])
+@pytest.mark.parametrize("heading", ["=1+1", 'a, "b" <c>', "Stunden à 5 €", "time"])
+def test_an_extra_heading_stays_text(heading, ending, tmp_path):
+    table = long_table([2, 2, 0, 0]).rename(columns={"Hours (h)": heading})
+    vf.save(vf.MDP.from_table(table, horizon=1, start="a"), tmp_path / f"out{ending}")
+    again = vf.load(tmp_path / f"out{ending}", horizon=1)
+    assert vf.solve(again, limits=[vf.Limit(heading, total=9)]).budgets[0][:4] == (
+        heading,
+        False,
+        9,
+        2,
+    )
+    if ending == ".csv":
+        assert b",=" not in (tmp_path / "out.csv").read_bytes()
+
+
 def test_the_table_of_rewards_may_have_the_column():
     table = long_table([2, 2, 0, 0])
     prices = table.loc[1:, ["state", "action", "reward", "Hours (h)"]]

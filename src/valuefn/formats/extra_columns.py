@@ -9,6 +9,7 @@ import numpy as np
 from valuefn.core.arrays import Floats, Ints
 from valuefn.core.errors import ModelError
 from valuefn.formats.outcomes import Outcomes
+from valuefn.formats.tables.spelling import read_labels
 from valuefn.formats.tables.table import Table
 from valuefn.mdp.build.names import Names
 from valuefn.mdp.extras import Extra
@@ -22,11 +23,13 @@ def read_extras(
     names: Names,
 ) -> dict[str, Extra]:
     """Return each spare column's mean per pair. ``spread`` takes a column to the outcomes."""
-    columns = table.spare_columns(but=("period",) if steps is not None else ())
+    is_by_period = steps is not None and "step" not in table
+    columns = table.spare_columns(but=("period",) if is_by_period else ())
     extras: dict[str, Extra] = {}
     grouping = None
     for column in columns:
-        name = str(table.headings.cells[column]).strip()
+        heading = str(table.headings.cells[column])
+        name = "".join(map(str, read_labels([heading], from_file=table.from_file).labels)).strip()
         try:
             if name in extras:
                 raise ModelError(f"{table.source} has two columns called {name!r}.")

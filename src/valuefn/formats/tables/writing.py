@@ -8,6 +8,7 @@ import re
 import zipfile
 from collections.abc import Callable, Iterator, Mapping
 from html import escape
+from itertools import chain
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -90,9 +91,10 @@ def _write_delimited(columns: Columns, file: BinaryIO, separator: str) -> None:
         return '"' + text.replace('"', '""') + '"' if re.search('[",;\t\r\n]', text) else text
 
     coded = [column for column in columns.values() if isinstance(column, Coded)]
-    if not all(str(label).isascii() for column in coded for label in column.labels):
+    texts = chain(columns, *(column.labels for column in coded))
+    if not all(str(text).isascii() for text in texts):
         file.write(codecs.BOM_UTF8)  # without it, Excel assumes the local code page
-    file.write(f"{separator.join(columns)}\n".encode())
+    file.write(f"{separator.join(map(quoted, columns))}\n".encode())
     for rows in rendered_rows(columns, quoted, repr, ""):
         file.write(("\n".join(map(separator.join, rows)) + "\n").encode())
 
