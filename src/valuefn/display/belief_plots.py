@@ -63,6 +63,9 @@ def vectors(result: Any, ax: Axes, choices: Choices) -> None:
         states = np.flatnonzero(model.start)
         if model.n_states <= _FEW_STATES or states.size < 2:
             states = np.arange(model.n_states)
+        # A vector for other states has only the worst value here, and would flatten the rest.
+        applies = (sign * alphas[np.ix_(drawn, states)]).max(axis=1) > (sign * alphas[drawn]).min()
+        drawn = drawn[applies] if applies[0] else drawn
         for rank, vector in enumerate(drawn.tolist()):
             kept = style.outline(alphas[vector, states])
             look: dict[str, Any] = {"lw": 0.8, "alpha": 0.6} if rank else {"lw": 2.5, "zorder": 3}
