@@ -52,5 +52,6 @@ nav:
       - docs/benchmarks/linear.md
       - docs/benchmarks/nonlinear.md
       - docs/benchmarks/decisions.md
+      - docs/benchmarks/growth.md
   - docs/architecture.md
   - CHANGELOG.md

@@ -110,6 +110,14 @@ JOBS = {
     "MDP.from_transitions": lambda n: partial(
         vf.MDP.from_transitions, log(n), discount=0.9, drop_dead_ends=True
     ),
+    "fitted_value_iteration": lambda n: partial(
+        vf.solve, ring(n), "fitted_value_iteration", features=vf.features.Fourier(0, n)
+    ),
+    "approximate_lp": lambda n: partial(
+        vf.solve, ring(n), "approximate_lp", features=vf.features.Fourier(0, n)
+    ),
+    "explain": lambda n: partial(vf.explain, solved(n)),
+    "report": lambda n: partial(vf.report, solved(n), Path(FOLDER.name) / "report.html"),
     "POMDP": hidden,
     "solve, POMDP": lambda n: partial(vf.solve, hidden(n)(), max_iter=5),
     "solve, LQR": lambda n: partial(

@@ -91,6 +91,15 @@ def family(request):
     return request.param
 
 
+def test_an_approximate_solution_can_be_plotted_and_tabulated(tmp_path):
+    found = vf.solve(FAMILIES["stored"].model(), "approximate_lp", features=np.eye(2))
+    vf.report(found, tmp_path / "page.html")
+    vf.save(found, tmp_path / "policy.csv")
+    assert float((tmp_path / "policy.csv").read_text().split()[1].split(",")[2]) == pytest.approx(
+        MACHINE
+    )
+
+
 def test_it_is_right_and_has_the_common_fields(family):
     solution = family.solve()
     assert solution.converged is True

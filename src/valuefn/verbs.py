@@ -31,9 +31,9 @@ if TYPE_CHECKING:
     from valuefn.linear.control.simulation import AnyPolicy
     from valuefn.linear.control.solution import LinearSolution, LQGSolution, LQRSolution
     from valuefn.linear.control.solve import LinearPolicy
-    from valuefn.mdp.build.names import StateValues
     from valuefn.mdp.budgets.limit import Limit
     from valuefn.mdp.budgets.solution import BudgetSolution
+    from valuefn.mdp.build.names import StateValues
     from valuefn.mdp.evaluation import MDPEvaluation
     from valuefn.mdp.model import MDP
     from valuefn.mdp.policies import PolicyLike
