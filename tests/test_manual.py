@@ -4,6 +4,7 @@ import re
 import runpy
 import shlex
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -17,14 +18,22 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
 
+def blocks_of(page):
+    return re.findall(r"^```(\w+)\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
+
+
 @each_page
 def test_examples_run(page, tmp_path, monkeypatch):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
     names = {"__name__": __name__}
-    blocks = re.findall(r"^```(\w+)\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
-    for language, code in blocks:
+    earlier = []
+    for language, code in blocks_of(page):
+        if language == "py":  # it starts MPI, JAX or workers, so it gets a process of its own
+            Path("sample.py").write_text("\n".join([*earlier, code]), "utf-8")
+            subprocess.run([sys.executable, "sample.py"], check=True, timeout=300)
         if language == "python":
+            earlier.append(code)
             exec(compile(code, str(page), "exec", dont_inherit=True), names)
         for line in re.findall(r"^valuefn (.*)", code * (language == "sh"), re.MULTILINE):
             result = CliRunner().invoke(main, shlex.split(line, comments=True))

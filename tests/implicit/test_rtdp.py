@@ -185,3 +185,37 @@ def test_options_that_do_not_apply_raise():
         vf.solve(vf.gallery.forest(3, horizon=2), "rtdp")
     with pytest.raises(vf.ConvergenceError, match="no closer"):
         vf.solve(vf.gallery.forest(3, 0.9), "rtdp", tol=1e-30)
+
+
+def test_a_negative_cost_far_from_the_start_is_found_or_the_assumption_is_stated():
+    def detour(length, **options):
+        def outcomes(state, action):
+            if action == "quit" or state == length:
+                return [(1, None, -1e4 if state == length else 1)]
+            return [(1, state + 1, 2)]
+
+        return vf.ImplicitMDP(
+            outcomes, ["quit", "go"], start=0, minimize=True, discount=1, **options
+        )
+
+    for length, options in ((3, {}), (2000, {"shape": 2001})):
+        found = vf.solve(detour(length, **options))
+        assert (found.value, found.assumes_no_gain) == (pytest.approx(2 * length - 1e4), False)
+    assert "if no unseen state has a negative cost" in repr(vf.solve(detour(2000)))
+
+
+def test_a_model_that_gains_on_its_way_is_solved_by_default():
+    def outcomes(state, action):
+        return [(0.5, state, 1), (0.5, state + 1, 1)] if state < 5 else [(1, None, 1)]
+
+    assert vf.solve(vf.ImplicitMDP(outcomes, [0], start=0, discount=1)).value == pytest.approx(11)
+
+
+@pytest.mark.parametrize("outcomes", [walk, walk.py_func])
+def test_a_search_keeps_to_the_shape(outcomes):
+    model = vf.ImplicitMDP(
+        outcomes, range(3), start=(0, 0, 0), shape=(2, 1, 2), minimize=True, discount=1
+    )
+    for job in (model.stored, lambda: vf.solve(model, heuristic=lambda state: 0)):
+        with pytest.raises(vf.ModelError, match=r"of state \(0, 0, 0\), action 1 is outside shape"):
+            job()

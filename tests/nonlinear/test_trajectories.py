@@ -187,6 +187,18 @@ def test_an_unbounded_cost_is_an_error_even_from_a_saddle(cost, start, method):
     assert not caught.value.solution.converged
 
 
+@pytest.mark.parametrize("derivatives", ["exact", "finite_difference"])
+def test_a_peak_that_derivatives_cannot_see_is_left(derivatives):
+    given = {"start": 0, "horizon": 3, "derivatives": derivatives}
+    for cost in (lambda x, u: -(u**4), lambda x, u: u**3, lambda x, u: -abs(u)):
+        with pytest.raises(vf.ConvergenceError):
+            vf.solve(vf.ControlProblem(add, cost, **given))
+    ring = vf.ControlProblem(
+        add, lambda x, u: 3 * u @ u, lambda x: (np.linalg.norm(x) - 1) ** 2, **given
+    )
+    assert vf.solve(ring).value == pytest.approx(0.5)
+
+
 @pytest.mark.parametrize("method", METHODS)
 def test_a_saddle_is_left_for_a_minimum(method):
     concave = vf.ControlProblem(

@@ -74,3 +74,12 @@ def test_a_variant_shares_storage_and_keeps_its_labels():
     assert vf.solve(brief).value == pytest.approx(-1.95)
     sharp = tiger.replace(sensor=np.eye(2))
     assert_allclose(sharp.update(sharp.start, "listen", "hear-right"), [0, 1])
+
+
+def test_bounds_that_a_huge_penalty_keeps_wide_are_not_called_converged():
+    tiger = vf.gallery.tiger()
+    moves = [*tiger.transitions.toarray().reshape(2, 3, 2).swapaxes(0, 1), np.eye(2)]
+    rewards = np.column_stack([tiger.rewards, [-1e12, -1e12]])
+    solution = vf.solve(vf.POMDP(moves, [*tiger.sensor, np.eye(2)], rewards, discount=0.95))
+    assert solution.lower <= 19.37136837 <= solution.upper
+    assert solution.converged == (solution.error_bound <= 1e-4 * solution.upper)

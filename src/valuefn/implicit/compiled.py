@@ -74,7 +74,9 @@ class CompiledExplorer:
         counts, limits = self._counts, self._limits
         counts[_VISITED] = counts[_PAIRS] = counts[_OUTCOMES] = 0
         while counts[_VISITED] < (queue.size or counts[_STATES]):
-            full = self._visit(queue)
+            known, full = self.n_found, self._visit(queue)
+            if self._rules.shape is not None:
+                self._require_inside(known, queue)
             if counts[_SPENT] > limits.transitions:
                 raise limits.exceeded("transitions", self._current(queue))
             if counts[_STATES] > limits.states:
@@ -85,6 +87,19 @@ class CompiledExplorer:
         (states, options, starts), (targets, chances, rewards) = self._pairs, self._outcomes
         outcomes = targets[:entries], chances[:entries], rewards[:entries]
         return Listing(states[:pairs], options[:pairs], starts[: pairs + 1], *outcomes)
+
+    def _require_inside(self, known: int, queue: Ints) -> None:
+        """Name the pair that led to the first state outside the grid, from ``known`` on."""
+        fresh = self._states.rows[known : self.n_found]
+        outside = (fresh < 0) | (fresh >= np.array(self._rules.shape))
+        if outside.any():
+            listed = self._outcomes[0][: self._counts[_OUTCOMES]]
+            entries = np.flatnonzero(listed == known + outside.any(axis=1).argmax())
+            pair = np.searchsorted(self._pairs[2][: self._counts[_PAIRS]], entries[:1], "right") - 1
+            retrace(
+                self._rules,
+                self.label(self._pairs[0][pair[0]]) if pair.size else self._current(queue),
+            )
 
     def _enlarge(self, full: int) -> None:
         if full in (_STATES, _ACTIONS):

@@ -17,6 +17,8 @@ from valuefn.implicit.solution import ImplicitSolution, RTDPSolution
 from valuefn.implicit.sweeping import sweep_grid
 from valuefn.mdp.evaluation import MDPEvaluation, evaluate_mdp
 from valuefn.mdp.policies import Tabulated
+from valuefn.mdp.solution import MDPSolution
+from valuefn.mdp.solve import solve_mdp
 
 __all__ = ["evaluate", "simulate", "solve"]
 
@@ -33,12 +35,17 @@ def solve(
     *,
     heuristic: Callable[[Any], float] | None = None,
     max_states: int | None = None,
-) -> ImplicitSolution:
+) -> ImplicitSolution | MDPSolution:
     wants_search = heuristic is not None or max_states is not None
     if method == "auto" and model.horizon is None and (wants_search or not _can_sweep(model)):
         from valuefn.implicit.rtdp import family
 
-        return family.solve(model, "rtdp", initial, run, heuristic=heuristic, max_states=max_states)
+        try:
+            return family.solve(
+                model, "rtdp", initial, run, heuristic=heuristic, max_states=max_states
+            )
+        except family.GainsWithoutEndingError:
+            return solve_mdp(model.stored(), "auto", None, run)
     if wants_search:
         raise TypeError('heuristic= and max_states= apply only to method="rtdp".')
     return sweep_grid(model, method, initial, run)

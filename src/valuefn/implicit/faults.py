@@ -11,7 +11,7 @@ import numpy as np
 
 from valuefn.core.arrays import Floats
 from valuefn.core.errors import ModelError
-from valuefn.core.labels import Labels
+from valuefn.implicit.grid import OUTSIDE, place_of
 from valuefn.implicit.rules import Rules
 from valuefn.mdp.build.names import SUM_TOLERANCE, call_on_state, describe_pair
 
@@ -41,7 +41,14 @@ def outcomes_of(rules: Rules, state: Any, action: Any) -> list[tuple[float, Any,
     return found
 
 
-def retrace(rules: Rules, state: Any, grid: Labels | None = None) -> None:
+def is_outside(rules: Rules, state: Any) -> bool:
+    if rules.shape is None:
+        return False
+    is_alike = isinstance(state, tuple) == isinstance(rules.starts[0], tuple)
+    return not is_alike or place_of(state, rules.shape) == OUTSIDE
+
+
+def retrace(rules: Rules, state: Any) -> None:
     """Raise the `ModelError` for whatever the user's functions do wrong in ``state``."""
     rules = rules.uncompiled()
     if is_terminal(rules, state):
@@ -53,10 +60,10 @@ def retrace(rules: Rules, state: Any, grid: Labels | None = None) -> None:
         found = outcomes_of(rules, state, action)
         can_act |= found is not None
         for _, reached, _ in found or ():
-            if grid is not None and reached is not None and reached not in grid:
+            if reached is not None and is_outside(rules, reached):
                 raise ModelError(
                     f"The next state {reached!r} of {describe_pair(state, action)} is outside "
-                    f"shape, whose states run from {grid[0]!r} to {grid[-1]!r}."
+                    f"shape {rules.shape}."
                 )
     if not can_act:
         raise ModelError(

@@ -11,7 +11,7 @@ import numpy as np
 
 from valuefn.core.arrays import Bools, Floats, Ints
 from valuefn.core.labels import Labels, sort_labels
-from valuefn.implicit.faults import actions_in, estimates, failure, is_terminal
+from valuefn.implicit.faults import actions_in, estimates, failure, is_outside, is_terminal, retrace
 from valuefn.implicit.rules import Limits, Rules
 from valuefn.mdp.build.listed import END, Listing
 
@@ -58,6 +58,7 @@ class PythonExplorer:
         budget, forbidding = self._budget, rules.forbidding
         for number, state in queue:
             terminal.append(is_terminal(rules, state))
+            known = len(states.labels)
             for action in () if terminal[-1] else actions_in(rules, state, budget):
                 try:
                     for chance, reached, reward in islice(
@@ -82,6 +83,8 @@ class PythonExplorer:
                     raise limits.exceeded("transitions", state)
                 if len(states.labels) > limits.states:
                     raise limits.exceeded("states", states.labels[-1])
+            if rules.shape and any(is_outside(rules, new) for new in states.labels[known:]):
+                retrace(rules, state)
         self._budget = budget
         columns = pair_states, pair_actions, starts, targets, chances, rewards
         return Listing(*map(np.asarray, columns)), np.array(terminal, np.bool_)

@@ -69,6 +69,7 @@ class ImplicitMDP:
         self._start = {state: share for state, share in zip(starts, shares, strict=True) if share}
         self._rules = dataclasses.replace(self._rules, starts=tuple(self._start))
         self._shape = None if shape is None else read_shape(shape, starts[0])
+        self._rules = dataclasses.replace(self._rules, shape=self._shape)
         if final_values is not None and horizon is None:
             raise ModelError("final_values needs a horizon at which to count them.")
         self._final_values = copy.copy(final_values)
@@ -174,7 +175,9 @@ class ImplicitMDP:
             rules.outcomes, rules.actions, minimize=self.minimize, terminal=terminal, **given
         )
         if "_compiled" in vars(self):
-            new._compiled = dataclasses.replace(self._compiled, starts=new._rules.starts)
+            new._compiled = dataclasses.replace(
+                self._compiled, starts=new._rules.starts, shape=new._shape
+            )
         return new
 
     def __getstate__(self) -> bytes:

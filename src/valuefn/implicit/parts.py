@@ -136,7 +136,7 @@ def _require_inside(model: ImplicitMDP, explorer: Explorer, listing: Listing) ->
         outside = np.array([state not in model.states for state in labels], np.bool_)
     for target in reached[order[outside]][:1]:
         pair = np.searchsorted(listing.starts, (listing.targets == target).argmax(), "right") - 1
-        retrace(model._rules, explorer.label(int(listing.states[pair])), model.states)
+        retrace(model._rules, explorer.label(int(listing.states[pair])))
 
 
 def grid_sample(model: ImplicitMDP, count: int, rng: np.random.Generator) -> list[Any]:

@@ -24,6 +24,7 @@ class Rules:
         actions: A function of the state, or the same ones for all states.
         terminal: A predicate, or the terminal states.
         forbidding: The reward or cost that forbids a pair.
+        shape: The grid that no state may leave, if there is one.
     """
 
     outcomes: Callable[[Any, Any], Iterable[tuple[float, Any, float]]]
@@ -31,6 +32,7 @@ class Rules:
     starts: tuple[Any, ...]
     terminal: Callable[[Any], bool] | frozenset[Any]
     forbidding: float
+    shape: tuple[int, ...] | None = None
 
     @classmethod
     def checked(

@@ -112,7 +112,7 @@ class PythonDraws:
             found, shape = outcomes_of(self.rules, state, action), self.model.shape
             for _, reached, _ in found or ():
                 if shape and reached is not None and place_of(reached, shape) == OUTSIDE:
-                    retrace(self.rules, state, self.model.states)
+                    retrace(self.rules, state)
             if len(self._pairs) > _MOST_REMEMBERED:
                 self._pairs.clear()
             running = list(accumulate(chance for chance, _, _ in found or ()))

@@ -101,9 +101,12 @@ class RTDPSolution(ImplicitSolution):
         error_bound: How far ``value`` can be from the optimum.
         policy_loss_bound: How far the policy can fall short, from the start.
         visited: The number of states whose outcomes were listed.
+        assumes_no_gain: True if the optimistic bound rests on there being no negative cost in
+            the states that were not seen.
     """
 
     visited: int
+    assumes_no_gain: bool
 
     def _index(self, state: Any) -> int:
         index = self.states.find(state)
@@ -121,4 +124,6 @@ class RTDPSolution(ImplicitSolution):
             f"{self.visited:,} states visited, {covered:,} in the policy\n"
             f"  value {format_within(self.value, self.error_bound)}, "
             f"from {self.lower:.10g} to {self.upper:.10g}"
+            + ", if no unseen state has a negative cost"
+            * self.assumes_no_gain
         )

@@ -126,7 +126,7 @@ class GridOperator:
     def _fault(self, point: Any, cause: Exception | None) -> Exception:
         number, rules = np.ravel_multi_index(point[0], self._box.shape), self._model._rules
         state = self._box[number]
-        retrace(rules, state, self._model.states)
+        retrace(rules, state)
         if self._fixed is not None and cause is None:
             if self.choice[number] == NO_CHOICE:
                 return ModelError(f"The policy gives no action for state {state!r}.")

@@ -110,7 +110,7 @@ class Walker:
             return ModelError(
                 f"The policy uses {describe_pair(state, action)}, which is forbidden."
             )
-        retrace(model._rules, state, model.states if model.shape else None)
+        retrace(model._rules, state)
         return NeedsPythonError(f"outcomes fails in state {state!r} only when compiled")
 
 

@@ -20,7 +20,7 @@ _Sampled = Callable[[Floats], Floats]
 class DifferencedStages:
     """Implements `stages.Stages`."""
 
-    smooth = None
+    may_have_kinks, smooth = True, None
 
     def __init__(self, functions: Functions) -> None:
         self._functions = functions

@@ -105,6 +105,9 @@ class Stages(Protocol):
         """For each running constraint, False if it is known not to depend on the action."""
 
     @property
+    def may_have_kinks(self) -> bool: ...
+
+    @property
     def smooth(self) -> Addresses | None:
         """The functions with their corners rounded, if they are known to have any."""
 

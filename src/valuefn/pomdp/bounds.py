@@ -41,12 +41,14 @@ class Bounds:
 
     def tolerance(self, size: float | None = None, relative: float | None = None) -> float:
         """The gap to aim for, where the value is of this size; never less than can be proved."""
-        wanted = self.run.tol
-        if wanted is None:
-            size = max(abs(self.lower), abs(self.upper)) if size is None else abs(size)
-            # A value of 0 has no relative error, so a typical reward sets the least scale.
-            wanted = (relative or self.relative) * max(size, 0.01 * self._typical_reward)
-        return max(wanted, 4 * self.slack)
+        return max(self._asked(size, relative or self.relative), 4 * self.slack)
+
+    def _asked(self, size: float | None, relative: float) -> float:
+        if self.run.tol is not None:
+            return self.run.tol
+        size = max(abs(self.lower), abs(self.upper)) if size is None else abs(size)
+        # A value of 0 has no relative error, so a typical reward sets the least scale.
+        return relative * max(size, 0.01 * self._typical_reward)
 
     def fine(self, size: float) -> float:
         """An error that is small beside both the tolerance and a value of this size."""
@@ -88,11 +90,11 @@ class Bounds:
     def result(self, kind: type[_Result], method: str, *policy: Any) -> _Result:
         """Build the result, and raise if it is floating point that kept it from ``tol``."""
         run, closed = self.run, self.gap <= self.tolerance(relative=DEFAULT_GAP)
-        converged = closed and (run.tol is None or self.gap <= run.tol)
+        converged = closed and self.gap <= self._asked(None, DEFAULT_GAP)
         lower, upper = self._in_users_sense()
         facts = converged, run.iterations, method, run.seconds, read_only(np.array(self._history))
         result = kind(self.model, lower, upper, *facts, *policy)
-        if closed and not converged:
+        if closed and not converged and run.tol is not None:
             raise ConvergenceError(
                 f"tol={run.tol:g} is below what floating point can prove for this model. The "
                 f"bounds are {self.gap:.2g} apart.",

@@ -69,6 +69,10 @@ KINDS = (
         "implicit.rtdp_solution",
         RTDPSolution,
         _describe,
-        lambda record: RTDPSolution(**_restore_fields(record), visited=record.get("visited", int)),
+        lambda record: RTDPSolution(
+            **_restore_fields(record),
+            visited=record.get("visited", int),
+            assumes_no_gain=record.get("assumes_no_gain", bool),
+        ),
     ),
 )

@@ -31,6 +31,11 @@ _ADVICE = ", or give a heuristic that is closer to the values"
 # In Python and compiled: how many states a search may meet, and how many it lists to find a bound.
 _LIMITS = Limits(1_000_000, LARGEST_LIMIT, _ADVICE), Limits(5_000_000, LARGEST_LIMIT, _ADVICE)
 _LISTED_FOR_A_BOUND = Limits(100_000, 3_000_000), Limits(1_000_000, 30_000_000)
+_LISTED_BEFORE_ASSUMING = (Limits(500, 100_000),) * 2
+
+
+class GainsWithoutEndingError(ModelError):
+    """The states could be listed, but no constant is optimistic for all of them."""
 
 
 def solve(
@@ -59,7 +64,9 @@ def solve(
 
 def _constant(stage: Stage, discount: float, minimize: bool) -> float:
     if math.isinf(most := ceiling(stage, discount)):
-        raise _no_heuristic("the process can gain without ending")
+        raise GainsWithoutEndingError(
+            str(_no_heuristic("some step gains with no chance of ending"))
+        )
     return -most if minimize else most
 
 
@@ -103,21 +110,30 @@ def _search_implicit(
         policy = np.append(places, np.int32(-1))[choices[order]]
         return _solution(search, graph, bounds, states, actions, worths[order], policy, run)
 
+    stage = None
     if heuristic is None and model.minimize:
-        with contextlib.suppress(PositiveRewardError):
-            return compiled_if_possible(rules, functools.partial(job, 0.0, True))
-    guide = heuristic or _constant(_listed(model), model.discount, model.minimize)
+        is_small = (model.n_states or math.inf) <= _LISTED_FOR_A_BOUND[0].states
+        stage = _listed(model, _LISTED_FOR_A_BOUND if is_small else _LISTED_BEFORE_ASSUMING)
+        if stage is None:
+            with contextlib.suppress(PositiveRewardError):
+                return compiled_if_possible(rules, functools.partial(job, 0.0, True))
+    guide: Heuristic | float
+    if heuristic is not None:
+        guide = heuristic
+    elif stage := stage or _listed(model, _LISTED_FOR_A_BOUND):
+        guide = _constant(stage, model.discount, model.minimize)
+    else:
+        kind = "negative cost" if model.minimize else "large reward"
+        hint = "" if model.minimize else " (lambda state: 0 will do if no reward is positive)"
+        raise _no_heuristic(f"a {kind} may lie in any of too many states to list{hint}")
     return compiled_if_possible(rules, functools.partial(job, guide, False))
 
 
-def _listed(model: ImplicitMDP) -> Stage:
+def _listed(model: ImplicitMDP, limits: tuple[Limits, Limits]) -> Stage | None:
     try:
-        return enumerate_rules(model._rules, _LISTED_FOR_A_BOUND)[0]
+        return enumerate_rules(model._rules, limits)[0]
     except TooLargeError:
-        kind = "negative cost" if model.minimize else "large reward"
-        hint = "" if model.minimize else " (lambda state: 0 will do if no reward is positive)"
-        reason = f"a {kind} may lie in any of too many states to list{hint}"
-        raise _no_heuristic(reason) from None
+        return None
 
 
 def _policy(graph: Graph) -> tuple[Any, Any, Any]:
@@ -161,6 +177,7 @@ def _solution(
         method="rtdp",
         seconds=run.seconds,
         visited=graph.n_visited,
+        assumes_no_gain=graph.is_assumed and graph.n_visited < graph.explorer.n_found,
     )
     run.report(gap, 1.0)
     if is_final and not converged:

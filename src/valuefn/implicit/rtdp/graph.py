@@ -49,7 +49,7 @@ class Graph:
         describe_fault: Callable[[Any], None],
     ) -> None:
         self.explorer, self.roots, self.discount = explorer, roots + np.int32(1), discount
-        self.sign, self._heuristic, self._is_assumed = (
+        self.sign, self._heuristic, self.is_assumed = (
             -1.0 if minimize else 1.0,
             heuristic,
             is_assumed,
@@ -125,7 +125,7 @@ class Graph:
             raise ModelError(
                 f"The outcomes of state {state!r} are wrong, and differ between calls."
             )
-        if self._is_assumed and greatest > 0:
+        if self.is_assumed and greatest > 0:
             raise PositiveRewardError
         self.n_pairs += listing.states.size
         self.n_visited += queue.size

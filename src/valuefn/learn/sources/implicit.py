@@ -147,7 +147,7 @@ class _CompiledSource(JittedSource):
 
     def failure(self, state: Any, action: int, error: Exception) -> Exception:
         model = self._functions.model
-        retrace(model._rules, state, model.states if model.shape else None)
+        retrace(model._rules, state)
         self._functions.offered(state)
         return ModelError(f"The compiled functions fail in state {state!r}: {error!r}")
 

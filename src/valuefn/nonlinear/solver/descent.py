@@ -21,6 +21,7 @@ FIRST_ORDER_UNTIL = {"auto": 0.01, "ilqr": 0.0, "ddp": math.inf}
 LEAST_SHARE = 1 / 256
 _CAUTION = 0.01  # as a share of what a step that was cut short had promised
 _ENORMOUS = 1e100
+_PROBES = 1e-1, -1e-1, 1e-3, -1e-3, 1e-6, -1e-6
 _MOST_IDLE = 8
 
 
@@ -68,6 +69,11 @@ class Descent:
                 found, doubted = exact, True
             self.stationarity, before = found.saving, plan.merit
             if found.saving <= goal:
+                is_doubtful = damping.level or plan.problem._model.stages.may_have_kinks
+                if is_doubtful and self._probe(max(goal, noise)):
+                    doubted = False
+                    self._count(run, math.inf, goal)
+                    continue
                 self._polish(noise)
                 return True
             if not self._search(found, noise):
@@ -141,6 +147,20 @@ class Descent:
         if merit <= self.plan.merit + noise:
             self.plan.accept(merit)
             self.history[-1] = self.plan.cost
+
+    def _probe(self, goal: float) -> bool:
+        """Where the cost is flat or has corners, derivatives can miss a peak. So try some steps."""
+        plan = self.plan
+        newton = plan.law[:, :, -1].copy()
+        # Multiples of the golden angle: a direction with no pattern, and the same one every time.
+        turns = np.sin(2.4 * np.arange(1, newton.size + 1)).reshape(newton.shape)
+        plan.law[:, :, -1] = turns * (1 + abs(plan.actions).max())
+        for share in _PROBES:
+            if (merit := plan.attempt(share)) < plan.merit - goal:
+                plan.accept(merit)
+                return True
+        plan.law[:, :, -1] = newton
+        return False
 
     def _undamped_sweep(self, noise: float) -> Sweep | None:
         """Sweep with all curvature and the least damping. Returns None after leaving a saddle."""

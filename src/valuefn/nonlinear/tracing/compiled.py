@@ -28,6 +28,7 @@ class CompiledStages:
         with _CASADI:
             self._trace = trace = Trace(self._layout.n, self._layout.m, parameters.shape)
             self._traced = [[trace.of(user) for user in stage] for stage in functions.stages]
+            self.may_have_kinks = any(has_kinks(part) for stage in self._traced for part in stage)
             self._width = casadi.SX.sym("width")
             self.addresses = self._compile_all(self._traced)
             self.steered = casadi.which_depends(self._traced[0][2], trace.action, 1, True)
@@ -43,9 +44,9 @@ class CompiledStages:
 
     @functools.cached_property
     def smooth(self) -> Addresses | None:
+        if not self.may_have_kinks:
+            return None
         with _CASADI:
-            if not any(has_kinks(column) for stage in self._traced for column in stage):
-                return None
             point = casadi.vertcat(self._trace.state, self._trace.action)
             return self._compile_all(
                 [
