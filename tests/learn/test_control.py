@@ -83,6 +83,14 @@ def test_ties_are_broken_evenly():
     assert_allclose(visits, [10_000, 10_000, 0, 0], rtol=0.03)
 
 
+@pytest.mark.parametrize("discount", [0.9, 0.95, 0.99])
+def test_sarsa_finds_its_way_round_the_cliff(discount):
+    cliff = vf.MDP.from_gymnasium(gym.make("CliffWalking-v1"), discount=discount)
+    along_the_top = -sum(discount**step for step in range(17))
+    learnt = sarsa(cliff, steps=100_000, seed=0)
+    assert vf.evaluate(cliff, learnt).value >= along_the_top - 1e-6
+
+
 def test_mountain_car_takes_the_published_number_of_steps():
     tiles, car = vf.features.Tiles(*MOUNTAIN_CAR_BOX), mountain_car()
     learn = partial(sarsa, car, steps=120_000, features=tiles, step_size=0.5 / 8, epsilon=0)

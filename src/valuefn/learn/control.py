@@ -83,11 +83,12 @@ def sarsa(
     Args:
         lam, traces: As for `td`.
         expected: Aim at the mean over the next action, not at the one that is drawn.
-        epsilon: Default: from 0.5 to 0 in a table, and from 0.1 to 0 with features.
+        epsilon: Default: 0.1 in a table, and from 0.1 to 0 with features.
     """
     lam, kind = as_discount(lam, name="lam"), trace_kind(traces)
     name = "Expected " * bool(expected) + "SARSA" + f"({lam:g})" * bool(lam)
-    epsilon = _exploration(epsilon, (0.5, 0.0) if features is None else (0.1, 0.0))
+    # More at first can teach it to shun a risky path, which it then never tries again.
+    epsilon = _exploration(epsilon, (0.1, 0.1) if features is None else (0.1, 0.0))
     method, step = EXPECTED_SARSA if expected else SARSA, as_step_size(step_size)
     settings = Settings(name, method, 1.0, lam, kind, step, epsilon, initial)
     return _learn(source, steps, discount, seed, features, settings, progress)
