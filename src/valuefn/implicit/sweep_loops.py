@@ -6,8 +6,7 @@ import math
 from typing import Any
 
 import numba
-import numpy as np
-from numba.extending import register_jitable
+from numba.extending import intrinsic, overload, register_jitable
 
 from valuefn.core.arrays import Actions, Bools, Floats
 from valuefn.core.rounding import UNIT
@@ -22,6 +21,24 @@ NO_CHOICE = -1
 #: What `back_up` returns, after whether it finished.
 Extremes = tuple[bool, float, float, float, float, int, int]
 _FAULT: Extremes = False, 0.0, 0.0, 0.0, 0.0, 0, 0
+
+
+def _add(total: float, term: float) -> float:
+    """Compiled, a sum of these is taken in any order. ``fastmath`` would reach the user's code."""
+    return total + term
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _loose_sum(context: Any, total: Any, term: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.fadd(*arguments, flags=["reassoc"])
+
+    return numba.float64(numba.float64, numba.float64), generate
+
+
+@overload(_add, inline="always")
+def _compile_add(total, term):  # type: ignore[no-untyped-def]
+    return lambda total, term: _loose_sum(total, term)
 
 
 @register_jitable(inline="always")  # type: ignore[untyped-decorator]
@@ -78,37 +95,36 @@ def back_up(
                 if position > MOST_PER_STATE:
                     return _FAULT
                 total = worth = magnitude = 0.0
-                count, is_allowed = 0, True
+                count = n_ends = n_faults = n_bans = 0
+                # With no branches, this vectorises where the user's function is a counted loop.
                 for chance, reached, given in outcomes(state, action_of(offer, option)):
                     count += 1
-                    reward = sign * given
-                    if not (chance > 0 and reward > -math.inf and count < MOST_PER_STATE):
-                        if chance != 0 and reward == -math.inf:
-                            is_allowed = False
-                        elif chance != 0 or count >= MOST_PER_STATE:
-                            return _FAULT
-                        continue
-                    place, later = OUTSIDE, 0.0
-                    if reached is None:  # the end is a state whose value never changes
-                        least, greatest = min(least, 0.0), max(greatest, 0.0)
+                    if count >= MOST_PER_STATE:
+                        return _FAULT
+                    happens, place, later = chance != 0, OUTSIDE, 0.0
+                    reward = sign * given if happens else 0.0
+                    if reached is None:
+                        n_ends += happens
                     else:
                         place = place_of(reached, shape)
-                        if place != OUTSIDE:
-                            later = values[np.uint64(place)]
-                            if seen is not None:
-                                seen[place] = True
-                        else:
-                            total = math.nan  # a fault, unless a later outcome forbids the pair
-                    magnitude += chance * abs(reward)
+                        n_faults += happens & (place == OUTSIDE)
+                        later = values[place]  # outside, the last: it is not used
+                        if seen is not None and happens:
+                            seen[place] = True
+                    n_faults += chance < 0
+                    n_bans += reward == -math.inf
+                    extent = abs(reward)
                     if base is not None:
                         rise = (base[place] if place != OUTSIDE else 0.0) - base[number]
                         reward += discount * rise - (1 - discount) * base[number]
-                        magnitude += chance * (abs(rise) + (1 - discount) * abs(base[number]))
-                    total += chance
-                    worth += chance * (reward + discount * later)
+                        extent += abs(rise) + (1 - discount) * abs(base[number])
+                    total, magnitude = _add(total, chance), _add(magnitude, chance * extent)
+                    worth = _add(worth, chance * (reward + discount * later))
+                if n_ends:  # the end is a state whose value never changes
+                    least, greatest = min(least, 0.0), max(greatest, 0.0)
                 longest, work = max(longest, count), work + count
-                if is_allowed:
-                    if not (abs(total - 1) <= SUM_TOLERANCE and magnitude < math.inf):
+                if not n_bans:
+                    if n_faults or not (abs(total - 1) <= SUM_TOLERANCE and magnitude < math.inf):
                         return _FAULT
                     worth /= total
                     # Only a pair that could be the best counts, so a huge penalty blurs nothing.
