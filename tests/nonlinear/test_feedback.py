@@ -158,3 +158,13 @@ def test_a_failed_mpc_step_can_be_tried_again(cart):
         mpc.step([np.nan, 0])
     assert mpc.t == 1
     assert_allclose(mpc.step([1, 0]), first)
+
+
+def test_one_iteration_a_step_recovers_from_a_jolt():
+    problem = vf.gallery.unicycle()
+    solution = vf.solve(problem)
+    controller = vf.MPC(problem, max_iter=1, initial=solution)
+    for state in solution.states[[0, 0, 1]]:  # the second is a step behind the plan
+        controller.step(state)
+    best = vf.solve(problem.replace(start=solution.states[1])).value
+    assert controller.solution.value < 2 * best

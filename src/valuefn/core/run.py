@@ -76,6 +76,10 @@ class Run:
         if self._bar is not None:
             self._bar.close()
 
+    def restart(self) -> None:
+        """Begin another call with the same options."""
+        self._began, self.iterations = time.perf_counter(), 0
+
     @property
     def seconds(self) -> float:
         return time.perf_counter() - self._began

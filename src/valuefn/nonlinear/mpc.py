@@ -49,8 +49,7 @@ class MPC:
             raise TypeError(f"Expected a valuefn.ControlProblem, not {type(problem).__name__}.")
         require_method(method)
         self._given, self._method, self._initial = problem, method, initial
-        self._limits = tol, time_limit, max_iter
-        Run(*self._limits)  # checks them
+        self._run = Run(tol, time_limit, max_iter, threads=1)
         self.reset()
 
     def reset(self) -> None:
@@ -67,7 +66,8 @@ class MPC:
         Raises:
             ConvergenceError: No minimum was found. ``t`` stays, so the step can be tried again.
         """
-        run, problem = Run(*self._limits, threads=1), self._problem
+        run, problem = self._run, self._problem
+        run.restart()
         start = as_vector(state, "state", problem.n_states)
         if parameters is not None:
             problem = self._problem = problem.replace(parameters=parameters)

@@ -14,7 +14,7 @@ from valuefn.nonlinear.stages import Addresses, call_once, context_of
 _AGREEMENT = 1e-9
 _SPREADS = 0.0, 0.01, 0.3, 1.0, 1.0, 3.0, 10.0, 100.0
 _MOST_EXTREMES = 8
-_ITERATIONS_PER_CHECK = 16  # a step in Python takes about as long as a compiled iteration
+_ITERATIONS_PER_CHECK = 32  # a step in Python takes about as long as a compiled iteration
 
 
 class Verifier:

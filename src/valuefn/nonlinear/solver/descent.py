@@ -37,7 +37,7 @@ class Descent:
 
     def __init__(self, plan: Plan, method: str, warm: bool = False) -> None:
         self.plan, self._until, self._damping = plan, FIRST_ORDER_UNTIL[method], Damping()
-        self._second_order = method == "ddp" or (warm and method == "auto")
+        self._second_order, self._seems_near = method == "ddp", warm and method == "auto"
         self._first_share, self._began = 1.0, 0
         self._crawl = 1e-3  # a damped step that saves less than this share may be near a saddle
         self.history: list[float] = []
@@ -49,7 +49,7 @@ class Descent:
         plan, damping, idle, doubted = self.plan, self._damping, 0, False
         precision = plan.problem._model.precision
         while not run.at_limit() and run.iterations < last:
-            found = damping.convex_sweep(plan, self._second_order)
+            found = self._sweep()
             noise = 8 * precision * (found.size + found.leverage) + 1e-200
             goal = max(RELATIVE_TOLERANCE * found.size, noise) if run.tol is None else run.tol
             if damping.was_concave and goal < found.saving < self._crawl * found.size:
@@ -101,6 +101,15 @@ class Descent:
             self.stationarity = Damping().convex_sweep(self.plan, self._second_order).saving
         except Failure:
             self.plan.law[:], self.stationarity = 0.0, math.inf
+
+    def _sweep(self) -> Sweep:
+        """A warm start uses all curvature at once, unless that shows it to be far off after all."""
+        if self._seems_near:
+            self._seems_near = False
+            if (found := self._damping.sweep(self.plan, True)).ending == DONE:
+                self._second_order = True
+                return found
+        return self._damping.convex_sweep(self.plan, self._second_order)
 
     def _count(self, run: Run, saving: float, goal: float) -> None:
         run.iterations += 1
