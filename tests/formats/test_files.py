@@ -123,6 +123,7 @@ def test_version_1_stays_readable():
     [
         ("plan", 3, 3.0, -1),
         ("grid", 4, (1, 0), 0),
+        ("fit", 26.244, 0, "wait"),
         ("search", 4, (1, 0), 0),
         ("tiger", 19.37136837, [0.5, 0.5], "listen"),
     ],
@@ -134,7 +135,41 @@ def test_version_1_of_the_other_families_stays_readable(name, value, state, acti
     if name != "tiger":
         vf.save(solution, tmp_path / "table.csv")
         table = pd.read_csv(tmp_path / "table.csv")
-        assert (table.cost.sum() if name == "plan" else table.value.max()) == pytest.approx(value)
+        assert pytest.approx(value) in ([table.cost.sum()] if name == "plan" else list(table.value))
+
+
+@pytest.mark.parametrize("horizon", [None, 3])
+def test_an_approximate_solution_is_saved_without_its_features(horizon, tmp_path):
+    model = vf.gallery.forest(6, discount=0.9).replace(horizon=horizon)
+    fit = vf.solve(model, "fitted_value_iteration", features=lambda age: [1, age])
+    vf.save(fit, tmp_path / "fit.npz")
+    again = vf.load(tmp_path / "fit.npz")
+    assert repr(again) == repr(fit)
+    assert_allclose(again.weights, fit.weights, rtol=0)
+    assert again.value_at(4, t=2) == fit.value_at(4, t=2)
+    assert vf.evaluate(model, again).value == vf.evaluate(model, fit).value
+
+
+def test_learnt_policies_and_rules_are_read_back_from_a_table(tmp_path):
+    model = vf.gallery.queues(6, 0.9)
+    for policy in vf.learn.q_learning(model, steps=60, seed=0), vf.explain(vf.solve(model), 2):
+        vf.save(policy, tmp_path / "policy.csv")
+        again = vf.load_policy(tmp_path / "policy.csv", model)
+        assert_allclose(vf.evaluate(model, again).values, vf.evaluate(model, policy).values)
+        with pytest.raises(vf.ModelError, match=r"must end in \.csv"):
+            vf.save(policy, tmp_path / "policy.npz")
+
+
+@pytest.mark.parametrize("ending", ["csv", "xlsx", "parquet"])
+@pytest.mark.parametrize("states", [[0, 2, 1, -1], ["=a", "b", "c", None]])
+def test_a_written_log_reads_back(states, ending, tmp_path):
+    ended, cut = [False, False, True], [True, False, False]
+    data = vf.Transitions(states[:3], ["go", "go", "stop"], [0.1, -2, 3], states[1:], ended, cut)
+    vf.save(data, tmp_path / f"log.{ending}")
+    again = vf.Transitions.from_table(tmp_path / f"log.{ending}")
+    for name in "states", "actions", "rewards", "next_states", "terminated", "truncated":
+        assert getattr(again, name).tolist() == getattr(data, name).tolist()
+    assert list(again.state_labels or ()) == list(data.state_labels or ())
 
 
 def test_a_cut_or_flipped_file_is_refused_or_unharmed(tmp_path):

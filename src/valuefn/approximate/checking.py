@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from valuefn.approximate.fitting import Backups
-from valuefn.approximate.solution import Greedy
+from valuefn.approximate.solution import Greedy, GreedyTable
 from valuefn.approximate.spaces import Space
-from valuefn.core.arrays import Actions, Floats, read_only
+from valuefn.core.arrays import Floats, read_only
 from valuefn.core.labels import Labels, sort_labels
 from valuefn.core.rounding import UNIT
 from valuefn.mdp.certificate import DiscountedProver
@@ -20,22 +20,6 @@ from valuefn.mdp.operator import Change
 
 #: Gives the mean of values under the start, and a bound on its rounding.
 FromStart = Callable[[Floats], tuple[float, float]]
-
-
-class _Table(NamedTuple):
-    """A `Greedy` whose arrays have a row for each step, or one for all."""
-
-    states: Labels
-    actions: Labels
-    values: Floats
-    policy: Actions
-
-    def action(self, state: Any, step: int) -> Any:
-        action = int(self.policy[step, self.states.index(state)])
-        return None if action < 0 else self.actions[action]
-
-    def value(self, state: Any, step: int) -> float:
-        return float(self.values[step, self.states.index(state)])
 
 
 def check_all(
@@ -88,7 +72,7 @@ def check_all(
         "n_checked": size,
         "error_bound": error,
         "policy_loss_bound": loss,
-        "_greedy": _Table(space.states, actions, values, policy),
+        "_greedy": GreedyTable(space.states, actions, values, policy),
     }
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import pickle
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -21,6 +21,22 @@ class Greedy(Protocol):
     def action(self, state: Any, step: int) -> Any: ...
 
     def value(self, state: Any, step: int) -> float: ...
+
+
+class GreedyTable(NamedTuple):
+    """A `Greedy` whose arrays have a row for each step, or one for all."""
+
+    states: Labels
+    actions: Labels
+    values: Floats
+    policy: Actions
+
+    def action(self, state: Any, step: int) -> Any:
+        action = int(self.policy[step, self.states.index(state)])
+        return None if action < 0 else self.actions[action]
+
+    def value(self, state: Any, step: int) -> float:
+        return float(self.values[step, self.states.index(state)])
 
 
 @dataclass(frozen=True, eq=False, repr=False)

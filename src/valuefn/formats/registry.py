@@ -39,17 +39,20 @@ _READERS = {
     ".pomdpx": Reader("pomdp.factored.read", ("discount", "horizon", "start"), "a .pomdpx file"),
 }
 _READERS |= {f"{ending}.gz": _READERS[ending] for ending in (".pomdp", ".mdp", ".pomdpx")}
+_SAVED = Writer("saved.kinds.write", "object", (".npz",))
 _WRITERS = (
-    Writer("saved.kinds.write", "object", (".npz",)),
     Writer("table_export.write_model", "MDP", _TABLES),
     Writer("results.write_policy", "MDPSolution", _TABLES),
     Writer("results.write_policy_json", "MDPSolution", (".json",)),
     Writer("log_table.write_estimate", "Estimate", _TABLES),
     Writer("results.write_tabulated", "Tabulated", _TABLES),
+    Writer("results.write_tabulated", "LearnedPolicy", _TABLES),
     Writer("results.write_tabulated_json", "ImplicitSolution", (".json",)),
+    Writer("results.write_tabulated_json", "ApproximateSolution", (".json",)),
     Writer("results.write_trajectory", "Trajectory", _TABLES),
     Writer("results.write_returns", "Simulation", _TABLES),
     Writer("results.write_returns_json", "Simulation", (".json",)),
+    Writer("results.write_steps", "Transitions", _TABLES),
     Writer("pomdp.writing.write_model", "POMDP", (".pomdp", ".pomdp.gz")),
     Writer("pomdp.writing.write_model", "MDP", (".mdp", ".mdp.gz", ".pomdp", ".pomdp.gz")),
     Writer("pomdp.policies.write_alpha", "POMDPSolution", (".alpha",)),
@@ -83,10 +86,13 @@ def find_writer(kind: type, path: Path) -> Writer:
     for writer in able:
         if suffix(path) in writer.endings:
             return writer
-    endings = ", ".join(ending for writer in able for ending in writer.endings)
-    raise ModelError(
-        f"Cannot write {os.fspath(path)}: for this {kind.__name__}, the name must end in {endings}."
-    )
+    if _function("saved.kinds.kind_of")(kind) is not None:
+        if suffix(path) in _SAVED.endings:
+            return _SAVED
+        able.insert(0, _SAVED)
+    endings = ", ".join(dict.fromkeys(ending for writer in able for ending in writer.endings))
+    remedy = f"the name must end in {endings}" if able else "there is no file format. Pickle it"
+    raise ModelError(f"Cannot write {os.fspath(path)}: for this {kind.__name__}, {remedy}.")
 
 
 def _as_path(path: Any) -> Path:

@@ -1,4 +1,4 @@
-"""A solution's policy and values, or a simulation's returns, as a table or as JSON."""
+"""A policy and its values, a simulation's returns or recorded steps, as a table or as JSON."""
 
 from __future__ import annotations
 
@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from valuefn.core.transitions import Simulation
+from valuefn.core.errors import ModelError
+from valuefn.core.labels import Labels
+from valuefn.core.transitions import Simulation, Transitions
 from valuefn.formats.disk import replacing
 from valuefn.formats.tables.spelling import EMPTY, Coded, require_legible
 from valuefn.formats.tables.writing import Columns, rendered_rows, write_table
@@ -92,27 +94,53 @@ def write_policy_json(solution: MDPSolution, path: str) -> None:
     _write_json(summary(solution), "policy", policy_columns(solution), path)
 
 
-def _tabulated_columns(solution: ImplicitSolution) -> Columns:
-    """A state that a search never reached has no row."""
-    values = solution.values.flat[: solution.policy.size]
-    rows = np.flatnonzero(~np.isnan(values))
-    steps, states = np.divmod(rows, len(solution.states))
-    actions = solution.policy.flat[rows]
-    return ({"step": steps} if solution.policy.ndim == 2 else {}) | {
-        "state": Coded(states, solution.states),
-        "action": Coded(np.where(actions < 0, EMPTY, actions), solution.actions),
+def _tabulated_columns(result: Any) -> Columns:
+    """For a `Tabulated` or a learnt policy. A state that a search never reached has no row."""
+    if result.policy is None:
+        raise ModelError("This policy has no list of states to write as a table. Pickle it.")
+    values = getattr(result, "evaluation", result).values.flat[: result.policy.size]
+    rows = np.flatnonzero(~np.isnan(values) | (not hasattr(result, "visited")))
+    steps, states = np.divmod(rows, len(result.states))
+    actions = result.policy.flat[rows]
+    return ({"step": steps} if result.policy.ndim == 2 else {}) | {
+        "state": Coded(states, result.states),
+        "action": Coded(np.where(actions < 0, EMPTY, actions), result.actions),
         "value": values[rows],
     }
 
 
-def write_tabulated(solution: ImplicitSolution, path: str) -> None:
-    for labels in solution.states, solution.actions:
+def write_tabulated(result: Any, path: str) -> None:
+    columns = _tabulated_columns(result)
+    for labels in result.states, result.actions:
         require_legible(labels, exactly=False)
-    write_table(_tabulated_columns(solution), path)
+    write_table(columns, path)
 
 
 def write_tabulated_json(solution: ImplicitSolution, path: str) -> None:
     _write_json(summary(solution), "policy", _tabulated_columns(solution), path)
+
+
+def write_steps(data: Transitions, path: str) -> None:
+    """Write a log that `Transitions.from_table` reads."""
+    data = data._tabular()
+    if any(x.ndim > 1 or x.dtype.kind == "f" for x in (data.states, data.actions)):
+        raise ModelError("A table holds only states and actions that are labels. Pickle the steps.")
+
+    def named(numbers: Any, labels: Labels | None) -> Any:
+        if labels is None:
+            return numbers.astype(np.int64)
+        require_legible(labels, exactly=True)
+        return Coded(numbers, labels)
+
+    columns = {
+        "state": named(data.states, data.state_labels),
+        "action": named(data.actions, data.action_labels),
+        "cost" if data.minimize else "reward": data.rewards,
+        "next_state": named(data.next_states, data.state_labels),
+        "terminated": data.terminated.astype(np.int64),
+        "truncated": data.truncated.astype(np.int64),
+    }
+    write_table(columns | ({} if data.ratios is None else {"ratio": data.ratios}), path)
 
 
 def write_trajectory(trajectory: Trajectory, path: str) -> None:

@@ -21,7 +21,8 @@ _NUMBERS = "value", "lower", "upper", "error_bound", "policy_loss_bound", "secon
 _FACTS = {"minimize": bool, "converged": bool, "iterations": int, "method": str}
 
 
-def _describe(solution: ImplicitSolution) -> dict[str, Any]:
+def describe_tabulated(solution: Any) -> dict[str, Any]:
+    """For a dataclass that has the fields of an `ImplicitSolution`."""
     fields = {field.name: getattr(solution, field.name) for field in dataclasses.fields(solution)}
     states, box = solution.states, solution.states.backing
     shape = np.array(box.shape, np.int64) if isinstance(box, Box) else None
@@ -41,9 +42,9 @@ def _restore_states(record: Record) -> Labels:
     return BoxLabels(Box(shape, states[0]), "state")
 
 
-def _restore_fields(record: Record) -> dict[str, Any]:
+def restore_tabulated(record: Record, has_horizon: bool = False) -> dict[str, Any]:
     states, actions = _restore_states(record), restore_labels(record.record("actions"), "action")
-    steps = (None,) * (record.get("method", str) == "backward_induction")
+    steps = (None,) * (has_horizon or record.get("method", str) == "backward_induction")
     policy = record.array("policy", np.int32, *steps, len(states))
     in_range = policy.min(initial=0) >= -1 and policy.max(initial=-1) < len(actions)
     record.require(in_range, "policy", "has an index out of range")
@@ -62,15 +63,15 @@ KINDS = (
     Kind(
         "implicit.solution",
         ImplicitSolution,
-        _describe,
-        lambda record: ImplicitSolution(**_restore_fields(record)),
+        describe_tabulated,
+        lambda record: ImplicitSolution(**restore_tabulated(record)),
     ),
     Kind(
         "implicit.rtdp_solution",
         RTDPSolution,
-        _describe,
+        describe_tabulated,
         lambda record: RTDPSolution(
-            **_restore_fields(record),
+            **restore_tabulated(record),
             visited=record.get("visited", int),
             assumes_no_gain=record.get("assumes_no_gain", bool),
         ),

@@ -15,6 +15,7 @@ from valuefn.formats.saved.record import Damaged, Record
 
 #: The package of a family's classes, and the module that has their ``KINDS``.
 _FAMILIES = {
+    "approximate": "valuefn.formats.saved.approximate",
     "implicit": "valuefn.formats.saved.implicit",
     "linear": "valuefn.formats.saved.linear",
     "mdp": "valuefn.formats.saved.budgets",
@@ -38,14 +39,20 @@ class Kind(NamedTuple):
     restore: Callable[[Record], Any]
 
 
-def describe(item: Any) -> dict[str, Any]:
-    """Describe anything that can be saved, such as the model inside a solution."""
-    for ancestor in type(item).__mro__:
+def kind_of(cls: type) -> Kind | None:
+    for ancestor in cls.__mro__:
         family = ancestor.__module__.removeprefix("valuefn.").partition(".")[0]
         for kind in _kinds_of(family):
             if kind.of is ancestor:
-                return {"kind": kind.name, **kind.describe(item)}
-    raise ModelError(f"Only models and solutions can be saved, not a {type(item).__name__}.")
+                return kind
+    return None
+
+
+def describe(item: Any) -> dict[str, Any]:
+    """Describe anything that has a kind, such as the model inside a solution."""
+    kind = kind_of(type(item))
+    assert kind is not None
+    return {"kind": kind.name, **kind.describe(item)}
 
 
 def restore(record: Record, expected: type = object) -> Any:
