@@ -120,6 +120,86 @@ def test_a_limit_is_not_kept_by_never_arriving():
     assert solution.shadow_prices[0] == pytest.approx(-3)
 
 
+def one_place(ways, **criterion):
+    """Each way has a reward, and says whether it stays."""
+
+    def outcomes(place, way):
+        yield 1.0, place if ways[way][1] else None, ways[way][0]
+
+    return vf.MDP.from_function(outcomes, range(len(ways)), start=0, **criterion)
+
+
+def test_a_free_loop_that_uses_the_budget_is_left():
+    model = one_place([(0, True), (-5, False), (-2, False)], discount=1)
+    solution = vf.solve(model, limits=[vf.Limit([[1, 0, 4]], total=1)])
+    assert solution.value == pytest.approx(-5 + 3 / 4)
+
+
+def test_a_limit_can_be_kept_by_resting_for_ever():
+    model = one_place([(0, True), (1, False)], discount=1)
+    solution = vf.solve(model, limits=[vf.Limit([[0, 1]], total=0)])
+    assert (solution.value, solution.act(0)) == (0, 0)
+    with pytest.raises(vf.ConvergenceError, match="toss of a coin"):
+        vf.solve(model, limits=[vf.Limit([[0, 1]], total=0.5)])
+
+
+def test_with_no_discount_nothing_is_used_in_an_absorbing_state():
+    moves = [np.array([[0.5, 0.5], [0, 1]]), np.eye(2)[[1, 1]]]
+    model = vf.MDP(moves, costs=[[1, 4], [0, 0]], discount=1)
+    solution = vf.solve(model.replace(start=0), limits=[vf.Limit(np.ones((2, 2)), total=1.5)])
+    assert solution.value == pytest.approx(3)
+
+
+def test_an_infinite_total_is_refused():
+    model = one_place([(1, True), (0, False)], discount=1)
+    with pytest.raises(vf.ModelError, match="stay for ever around state 0"):
+        vf.solve(model, limits=[vf.Limit([[1, 0]], total=10)])
+
+
+def test_an_average_is_led_into_one_loop_or_needs_a_coin():
+    moves = [np.eye(2), np.eye(2)[::-1]]
+    model = vf.MDP(moves, [[2, -9], [1, -9]], average=True, start=0)
+    # At a price of 1 both loops tie, and the best policy keeps to the second alone.
+    assert vf.solve(model, limits=[vf.Limit([[1, 1], [0, 1]], per_step=0)]).value == pytest.approx(
+        1
+    )
+    tied = model.replace(rewards=[[1, -9], [1, -9]], start=[0.5, 0.5])
+    assert vf.solve(tied, limits=[vf.Limit([[1, 1], [0, 1]], per_step=2)]).value == pytest.approx(1)
+    with pytest.raises(vf.ConvergenceError, match="toss of a coin"):
+        vf.solve(model, limits=[vf.Limit([[1, 1], [0, 1]], per_step=0.5)])
+
+
+@pytest.mark.parametrize("huge", [1e9, 1e15])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_ruinous_or_wasteful_action_blurs_nothing(seed, huge):
+    model, moves, usages = random_case(seed, 2, discount=0.9)
+    bounds = uniform_usage(model, moves, usages)
+    best = -whole_lp(model, moves, usages, bounds).fun
+    for reward, use in (5, huge), (-huge, -1):
+        wider = vf.MDP(
+            np.concatenate([moves, moves[:, :1]], axis=1),
+            np.column_stack([model.rewards, np.full(12, reward)]),
+            discount=0.9,
+            start=model.start,
+        )
+        limits = [
+            vf.Limit(np.column_stack([usage, np.full(12, use)]), total=bound)
+            for usage, bound in zip(usages, bounds, strict=True)
+        ]
+        solution = vf.solve(wider, limits=limits)
+        assert solution.value == pytest.approx(best, abs=1e-6)
+        assert (solution.usage <= np.add(bounds, 1e-7)).all()
+
+
+def test_the_price_of_a_limit_at_its_least_is_no_less_than_the_slope():
+    for seed in range(25):
+        rewards, usage = np.random.default_rng(seed).random((2, 1, 6))
+        usage -= usage.min()
+        slope = max((rewards - rewards[usage == 0])[usage > 0] / usage[usage > 0])
+        model = vf.MDP([np.eye(1)] * 6, rewards, discount=0.5, start=0)
+        assert vf.solve(model, limits=[vf.Limit(usage, total=0)]).shadow_prices >= slope - 1e-6
+
+
 def test_many_tied_states_are_settled_but_for_one():
     model = vf.MDP([np.eye(50)] * 2, [[0, 1]] * 50, discount=0.5, start=np.full(50, 0.02))
     solution = vf.solve(model, limits=[vf.Limit([[0, 1]] * 50, per_step=0.33)])

@@ -13,9 +13,9 @@ from valuefn.core.rounding import UNIT
 from valuefn.core.run import Run
 from valuefn.mdp import distributions
 from valuefn.mdp.budgets.limit import Constraint
+from valuefn.mdp.budgets.loops import Rests, led_to
 from valuefn.mdp.model import MDP
 from valuefn.mdp.policies import PolicyTable, chosen_pairs
-from valuefn.mdp.solution import MDPSolution
 from valuefn.mdp.solve import solve_mdp
 from valuefn.mdp.storage import Stage
 
@@ -26,14 +26,12 @@ class Corner(NamedTuple):
     Attributes:
         totals: Its reward from the start, and then its usage under each limit.
         sizes: The same sums with every term made positive, as a scale for each.
-        ends: Whether no state is visited without end.
     """
 
     actions: Actions
     visits: Floats
     totals: Floats
     sizes: Floats
-    ends: bool
 
 
 class Corners:
@@ -48,7 +46,12 @@ class Corners:
             np.array([stage.rewards, *(each.usage[step] for each in constraints)])
             for step, stage in enumerate(self._problem.stages)
         ]
-        self._guess = start
+        self._guess, self._rests = start, None
+        if self._problem.criterion.is_total:
+            stage, (amounts,) = self._problem.only_stage, self._amounts
+            amounts[:, stage.at_rest[stage.pairs.states()]] = 0.0  # the process has ended there
+            free = (amounts[0] == 0) & (amounts <= 0).all(axis=0)
+            self._rests = Rests(stage.pairs, free & (not model.must_end))
         self.found: list[Corner] = []
 
     def model_of(self, weights: Floats, *, for_pricing: bool = False) -> MDP:
@@ -61,8 +64,8 @@ class Corners:
                 rewards += (slack * np.abs(weights)) @ np.abs(amounts)
             stages.append(Stage(stage.pairs, rewards))
         final, criterion = problem.final_values, problem.criterion
-        if for_pricing and not weights[0] and criterion.is_total and self.found[0].ends:
-            # With the rewards left out, dawdling for ever would look as good as getting there.
+        if for_pricing and self._rests is not None:
+            stages = [self._rests.with_stops(stages[0].rewards)]
             criterion = replace(criterion, must_end=True)
         return MDP._of(
             replace(
@@ -74,8 +77,8 @@ class Corners:
             )
         )
 
-    def best(self, weights: Floats, tol: float | None) -> MDPSolution:
-        """Solve for the weighted sum. The result's ``upper`` holds for every policy."""
+    def best(self, weights: Floats, tol: float | None) -> tuple[Actions, float]:
+        """Return the best policy for the weighted sum, and a bound on what any policy earns."""
         run = self._run.side_job()
         run.tol = tol
         try:
@@ -85,10 +88,18 @@ class Corners:
             if error.solution is None:
                 raise
             solution = error.solution
+        except ModelError as error:
+            if not (self.found and self._problem.criterion.average):
+                raise
+            raise ModelError(
+                "The least usage per step depends on where the process starts, as some states "
+                "cannot be reached from others. Keep only those that can, or give a discount."
+            ) from error
         self._run.iterations += run.iterations
         if solution.model.horizon is None:
             self._guess = np.array(solution.values)
-        return solution
+        policy = solution.policy
+        return policy if self._rests is None else self._rests.without_stops(policy), solution.upper
 
     def add(self, policy: Actions) -> bool:
         """Keep a policy, and say whether it is new."""
@@ -103,7 +114,10 @@ class Corners:
         table, size = PolicyTable(problem, actions), problem.n_states
         count = distributions.stationary if problem.criterion.average else distributions.occupancy
         visits = count(table).reshape(-1, size)
-        ends = bool(np.isfinite(visits).all())
+        if problem.criterion.average:
+            led = led_to(problem.only_stage.pairs, actions[0], int(visits.argmax()))
+            if led is not None:
+                return self.measure(led[None])
         totals, sizes = np.zeros((2, len(self._amounts[0])))
         for step, own in enumerate(visits):
             pairs: Indices = chosen_pairs(problem.stage_at(step).pairs, actions[step])[:size]
@@ -120,4 +134,4 @@ class Corners:
         if problem.final_values is not None:
             final = problem.final_rewards()[:size] * distributions.at_horizon(table, visits)
             totals[0], sizes[0] = totals[0] + final.sum(), sizes[0] + np.abs(final).sum()
-        return Corner(actions, visits, totals, sizes, ends)
+        return Corner(actions, visits, totals, sizes)

@@ -14,12 +14,17 @@ from valuefn.core.errors import ConvergenceError, ModelError
 from valuefn.core.run import Run
 from valuefn.mdp.budgets.corners import Corner, Corners
 from valuefn.mdp.budgets.limit import Constraint
-from valuefn.mdp.budgets.mixing import SLIP, Mix, make_feasible, optimise
+from valuefn.mdp.budgets.mixing import SLIP, Mix, make_feasible, optimise, usage_scale
 from valuefn.mdp.budgets.solution import Budget, BudgetSolution
-from valuefn.mdp.certificate import RELATIVE_TOLERANCE
+from valuefn.mdp.certificate import RELATIVE_TOLERANCE, typical_size
 from valuefn.mdp.evaluation import MDPEvaluation, evaluate_mdp
 from valuefn.mdp.model import MDP
 from valuefn.mdp.solve import read_initial
+
+_COIN = (
+    "With no discount, the best may need one toss of a coin at the start, which no policy by "
+    "state can copy. Try a discount just below 1."
+)
 
 
 def solve_within(
@@ -31,7 +36,7 @@ def solve_within(
     if initial is not None:
         initial = read_initial(problem.names, initial, problem.stages[0])[: model.n_states]
     corners, units = Corners(model, constraints, method, initial, run), np.eye(1 + len(constraints))
-    corners.add(corners.best(units[0], None).policy)
+    corners.add(corners.best(units[0], None)[0])
     asked = np.array([constraint.bound for constraint in constraints])
     bounds = make_feasible(corners, asked, run)
     if bounds is None:
@@ -46,11 +51,11 @@ def solve_within(
 
     own = _evaluate(model, policy, mix.target / 8, run)
     budgets, ceiling, kept = [], mix.ceiling, True
+    scales = np.maximum(usage_scale(corners.found, asked), sizes[1:])
     for place, each in enumerate(constraints):
-        scale = max(corner.sizes[1 + place] for corner in corners.found)
         used = _evaluate(corners.model_of(units[1 + place]), policy, SLIP * sizes[1 + place], run)
-        kept &= used.lower - each.bound <= RELATIVE_TOLERANCE * max(scale, abs(each.bound))
-        ceiling += mix.ceiling_prices[place] * max(used.upper - bounds[place], 0.0)
+        kept &= used.lower - each.bound <= RELATIVE_TOLERANCE * scales[place]
+        ceiling += mix.prices[place] * max(used.upper - bounds[place], 0.0)
         price = problem.names.signed(float(mix.prices[place]) * each.steps)
         error = max(used.upper - used.value, used.value - used.lower)
         figures = each.amount, used.value / each.steps, error / each.steps, price
@@ -59,6 +64,8 @@ def solve_within(
     ceiling = problem.names.signed(math.nextafter(ceiling, math.inf))
     lower, upper = min(own.lower, ceiling), max(own.upper, ceiling)
     floor = 1e-12 * float(sizes[0] + mix.prices @ sizes[1:]) + 4 * own.error_bound
+    if not sizes[0]:  # nothing is earned from the start, so the other states set the scale
+        floor += RELATIVE_TOLERANCE * typical_size(own.values[np.isfinite(own.values)])
     converged = bool(kept and upper - lower <= max(mix.target, floor * (run.tol is None), 1e-300))
     run.report(upper - lower, 1.0)
     facts: dict[str, Any] = {
@@ -80,10 +87,7 @@ def _shortcoming(solution: BudgetSolution, kept: bool) -> str:
     found = f"is proved only within {gap} of the best" if kept else "passes a limit"
     if solution.model.discount < 1 or solution.model.horizon is not None:
         return f"The policy {found}, and floating point allows no better. Raise tol."
-    return (
-        f"The policy {found}. With no discount, the best may need one toss of a coin at the "
-        "start, which no policy by state can copy. Try a discount just below 1."
-    )
+    return f"The policy {found}. {_COIN}"
 
 
 def _evaluate(model: MDP, policy: Floats, tol: float, run: Run) -> MDPEvaluation:
@@ -95,6 +99,10 @@ def _evaluate(model: MDP, policy: Floats, tol: float, run: Run) -> MDPEvaluation
             raise
         found: MDPEvaluation = error.solution
         return found
+    except ModelError as error:
+        if not model.average:
+            raise
+        raise ConvergenceError(f"The best mix has loops that never meet. {_COIN}") from error
 
 
 def _as_one_policy(parts: list[tuple[float, Corner]], n_actions: int) -> Floats:
@@ -129,7 +137,7 @@ def _neighbours(
     span = over.totals[binding] - under.totals[binding]
     share = min(max((goal - under.totals[binding]) / span, 0.0), 1.0) if span else 0.0
     totals = (1 - share) * under.totals + share * over.totals
-    within = totals[1:] <= bounds + SLIP * np.maximum(under.sizes, over.sizes)[1:]
+    within = totals[1:] <= bounds + SLIP * ((1 - share) * under.sizes + share * over.sizes)[1:]
     if within.all() and totals[0] >= mix.value - mix.target / 4:
         return [part for part in [(1 - share, under), (share, over)] if part[0]]
     return parts
