@@ -49,6 +49,33 @@ def test_a_horizon_agrees_with_brute_force(seed):
         assert holds(vf.evaluate(model, solution), achieved, 1e-12)
 
 
+@pytest.mark.parametrize("known", [None, [0, 1]])
+@pytest.mark.parametrize(("discount", "horizon"), [(1, 2), (1, 40), (0.5, 12)])
+def test_point_based_closes_its_bounds_over_a_horizon(discount, horizon, known):
+    tiger = vf.gallery.tiger()
+    model = tiger.replace(costs=tiger.costs, discount=discount, horizon=horizon, known=known)
+    solution = vf.solve(model, "point_based")
+    assert solution.converged
+    assert holds(solution, vf.solve(model, "exact").value)
+
+
+def test_a_horizon_says_when_rounding_bars_the_tolerance():
+    with pytest.raises(vf.ConvergenceError, match="below what floating point can prove"):
+        vf.solve(vf.gallery.tiger(horizon=8), "point_based", tol=1e-14)
+
+
+def test_the_search_over_a_horizon_gives_a_policy_that_earns_its_bound(monkeypatch):
+    monkeypatch.setattr("valuefn.pomdp.sampled._MOST_BELIEFS", 0)
+    for seed in range(8):
+        arrays, solution = (
+            random_arrays(seed),
+            vf.solve(random_model(seed, horizon=4), "point_based"),
+        )
+        assert solution.converged
+        assert solution.lower <= tree_value(arrays, 1, 4, solution.act)
+        assert tree_value(arrays, 1, 4) <= solution.upper
+
+
 @pytest.mark.parametrize("seed", range(40))
 def test_the_returned_policy_earns_its_lower_bound_wherever_the_search_stops(seed):
     model = random_model(seed, discount=0.7)

@@ -10,13 +10,14 @@ from valuefn.pomdp import informed
 from valuefn.pomdp.bounds import Bounds
 from valuefn.pomdp.graph import Planner
 from valuefn.pomdp.model import POMDP
+from valuefn.pomdp.unrolled import Steps, can_unroll, search_unrolled
 
-_Steps = list[tuple[Floats, Ints]]
 _MOST_BELIEFS = 1024
 _EXPLORATION = 0.3
+_SAMPLING_SHARE = 0.5  # of the time left, where a search follows
 
 
-def extend(model: POMDP, exact: _Steps, bounds: Bounds, most_bytes: float) -> tuple[_Steps, float]:
+def extend(model: POMDP, exact: Steps, bounds: Bounds, most_bytes: float) -> tuple[Steps, float]:
     """Return vectors for all steps, last step first, and an upper bound on the start's value.
 
     Args:
@@ -35,10 +36,13 @@ def extend(model: POMDP, exact: _Steps, bounds: Bounds, most_bytes: float) -> tu
     planner, random = Planner(model), np.random.default_rng(0)
     best, most = _blind(planner, tail, left)
     bounds.note(most, upper)
+    # Sampling finds the better policy on some models, but only the search lowers the upper bound.
+    searches = can_unroll(model, run, most_bytes)
+    deadline = _SAMPLING_SHARE * run.time_limit + (1 - _SAMPLING_SHARE) * run.seconds
     count, took = 8, 0.0
     while count <= min(_MOST_BELIEFS, most_bytes / 6 / row_bytes) and not bounds.closed:
         began, steps, following = run.seconds, [], tail
-        if began + 2 * took > run.time_limit or run.at_limit():
+        if began + 2 * took > (deadline if searches else run.time_limit) or run.at_limit():
             break
         for beliefs in reversed(_sample(planner, hopes[:left], count, random, bounds)):
             if run.out_of_time():
@@ -50,16 +54,20 @@ def extend(model: POMDP, exact: _Steps, bounds: Bounds, most_bytes: float) -> tu
         run.iterations += 1
         bounds.note(most, upper)
         count, took = 2 * count, run.seconds - began
-    return exact + best, upper
+    if searches and not (bounds.closed or run.at_limit()):
+        found = search_unrolled(planner, bounds, most_bytes - row_bytes * count / 2)
+        if found and informed.from_start(model, found[-1][0].T) > most:
+            return found, bounds.upper
+    return exact + best, bounds.upper
 
 
-def _blind(planner: Planner, tail: Floats, left: int) -> tuple[_Steps, float]:
+def _blind(planner: Planner, tail: Floats, left: int) -> tuple[Steps, float]:
     """Plans that repeat one action, and then go on with one of the ``tail`` vectors."""
     model = planner.model
     actions, rewards = np.arange(model.n_actions), model._dynamics.rewards
     sweeper = informed.Sweeper(model._dynamics, informed.BLIND, 1)
     table = np.repeat(tail[(tail @ model.start).argmax()][:, None], model.n_actions, axis=1)
-    steps: _Steps = []
+    steps: Steps = []
     while len(steps) < left and (swept := sweeper.sweep(table, rewards[:, 0].copy(), bool)):
         table = swept[0]
         steps.append((table.T, actions))
