@@ -104,3 +104,26 @@ def test_a_drn_file_needs_no_criterion_and_converts(run, data, tmp_path, sense, 
     run(f"convert {model} {tmp_path}/m.npz")
     for given in model, f"{tmp_path}/m.npz":
         assert json.loads(run(f"solve {given} --json").stdout)["value"] == pytest.approx(answer)
+
+
+@pytest.mark.parametrize("limit", ["crewdays>=2/step", "crewdays!=2"])
+def test_a_lower_limit_is_not_taken_for_an_upper_one(run, limit):
+    result = run(f"solve bridge_crew.csv --discount 0.95 --start good --limit {limit}")
+    assert result.exit_code == 2
+    assert "not an upper limit" in result.stderr
+
+
+def test_a_saved_solution_is_simulated_with_its_own_policy(run, tmp_path):
+    model, saved = "bridge_crew.csv --discount 0.95 --start good", tmp_path / "plan.npz"
+    plan = json.loads(run(f"solve {model} --limit crewdays=2.5/step -o {saved} --json").stdout)
+    low, high = json.loads(run(f"simulate {saved} --json").stdout)["interval"]
+    assert json.loads(run(f"solve {model} --json").stdout)["value"] < low < plan["value"] < high
+
+
+def test_simulating_an_unfinished_policy_gives_status_3(run):
+    result = run("simulate bridge.csv --discount 0.95 --time-limit 0 --episodes 10 --json")
+    assert (result.exit_code, json.loads(result.stdout)["episodes"]) == (3, 10)
+
+
+def test_a_report_of_no_steps_is_refused(run, tmp_path):
+    assert run(f"report tiger.pomdp --horizon 0 -o {tmp_path / 'page.html'}").exit_code == 2

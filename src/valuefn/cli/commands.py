@@ -59,7 +59,12 @@ _solver_options = together(
 @click.option(
     "--method", type=click.Choice(_METHODS + _POMDP_METHODS), default="auto", show_default=True
 )
-@click.option("--max-memory", type=float, metavar="MB", help="For a POMDP. Default: 2 GiB.")
+@click.option(
+    "--max-memory",
+    type=click.FloatRange(min=1.1),
+    metavar="MB",
+    help="For a POMDP. Default: 2 GiB.",
+)
 @click.option("--mpi", is_flag=True, help="Share a .npz model among the ranks of mpiexec.")
 @limit_option
 @_solver_options
@@ -176,19 +181,24 @@ def simulate(
     as_json: bool,
     **given: Any,
 ) -> None:
-    """Sample episodes of a policy on MODEL, and show how their returns spread."""
-    source, progress = Source(**given), sys.stderr.isatty()
+    """Sample episodes of a policy on MODEL, and show how their returns spread.
+
+    MODEL may also be a saved solution, whose policy is then the default.
+    """
+    source, progress, failure = Source(**given), sys.stderr.isatty(), None
     source.prepare_output(destination, vf.Simulation, policy)
-    model = source.read_model()
-    if policy is None:
-        rule: Any = vf.solve(model, time_limit=time_limit, threads=threads, progress=progress)
-    else:
+    rule = source.read()
+    model = source.finite_model(rule)
+    if policy is not None:
         rule = load_policy(policy, model)
+    elif rule is model:
+        rule, failure = _attempt(vf.solve, (model,), None, time_limit, threads)
+        failure = failure and f"The policy that was simulated is not proved the best. {failure}"
     data = vf.simulate(
         model, rule, episodes, steps=steps, seed=seed, threads=threads, progress=progress
     )
     click.echo(output.simulation_json(data) if as_json else output.simulation_text(data, model))
-    _finish(data, destination, None)
+    _finish(data, destination, failure)
 
 
 @click.command()
@@ -277,7 +287,7 @@ def _attempt(
         # Its answer is the interval, so a wide one is a failure only against a stated --tol.
         short = "The bounds are further apart than --tol. They still hold."
         return found, None if found.converged or tol is None else short
-    late = "Time ran out first. The bounds that are shown still hold."
+    late = "Time ran out first. Any bounds that are shown still hold."
     return found, None if found.converged else late
 
 

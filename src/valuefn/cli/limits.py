@@ -42,6 +42,10 @@ def _read(text: str) -> vf.Limit:
         parts = None
     if parts is None:
         raise BadInput(f"Cannot read --limit {text!r}. Write it as hours=40, or hours=2.5/step.")
+    if parts["name"][-1] in ">!":
+        raise BadInput(
+            f"--limit {text!r} is not an upper limit. For a lower one, negate the column and limit."
+        )
     if parts["rate"]:
         return vf.Limit(parts["name"], per_step=amount)
     return vf.Limit(parts["name"], total=amount)
