@@ -129,3 +129,30 @@ def test_bad_input_is_refused():
         vf.sensitivity(lambda size: vf.gallery.forest(int(size), 0.9), 3, 9)
     with pytest.raises(TypeError, match="must return an MDP"):
         vf.sensitivity(lambda size: None, 0, 1)
+
+
+def test_a_huge_penalty_elsewhere_widens_the_brackets_of_slow_changes():
+    def build(price):
+        rewards = [[0, price - 0.5], [0, 1e-3 * (price - 0.49)], [-1e9, -1e9]]
+        return vf.MDP([np.eye(3)] * 2, rewards, discount=0.5)
+
+    sweep = vf.sensitivity(build, 0, 1)
+    for state, truth in enumerate([0.5, 0.49]):
+        change = [policy[state] for policy in sweep.policies].index(1) - 1
+        assert sweep.brackets[change, 0] <= truth <= sweep.brackets[change, 1]
+
+
+def test_the_discount_may_run_up_to_1_where_some_total_is_infinite():
+    moves = [np.eye(3), np.eye(3)[[0, 2, 2]]]
+    model = vf.MDP(moves, costs=[[1, 1], [1, 25], [0, 0]], discount=1, start=1)
+    assert_found(vf.sensitivity(lambda discount: model.replace(discount=discount), 0.1, 1), [0.96])
+
+
+def test_warm_solves_on_shared_rows_agree_with_cold_ones():
+    model = vf.gallery.garnet(400, 0.9)
+
+    def build(fee):
+        return model.replace(rewards=model.rewards - fee * (np.arange(model.n_actions) == 0))
+
+    sweep = vf.sensitivity(build, 0, 1, points=9, resolution=1)
+    assert_allclose(sweep.values, [vf.solve(build(at)).value for at in sweep.parameters], rtol=1e-7)

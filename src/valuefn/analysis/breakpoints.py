@@ -12,7 +12,15 @@ from typing import Any, TypeVar
 import numpy as np
 
 from valuefn.analysis.sweep import Sensitivity
-from valuefn.analysis.walk import Change, Point, Solver, Stretch, require_same_labels, walk
+from valuefn.analysis.walk import (
+    Change,
+    Point,
+    Solver,
+    Stretch,
+    crossings,
+    require_same_labels,
+    walk,
+)
 from valuefn.core.arrays import as_count, as_number, read_only
 from valuefn.core.errors import ModelError
 from valuefn.mdp.model import MDP
@@ -127,9 +135,10 @@ def _joined(
     policy = stretches[0].first
     for (left, right), (first, own, _) in zip(pairwise(ends), stretches, strict=True):
         if not np.array_equal(policy, first):
-            beyond = (left.at + (own[0].at if own else right.at)) / 2
-            if not solver(beyond, [left]).admits(policy):
-                changes.append(Change(left.at, left.at - width, left.at + width, first))
+            beyond = solver((left.at + (own[0].at if own else right.at)) / 2, [left])
+            if (lead := beyond.lead_over(policy)) is not None:
+                blur = max(width, float(crossings(policy, left, beyond, lead, [])[1].max()))
+                changes.append(Change(left.at, left.at - blur, left.at + blur, first))
                 policy = first
         changes += own
         policy = own[-1].policy if own else policy

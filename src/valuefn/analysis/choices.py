@@ -39,7 +39,8 @@ class Choices(NamedTuple):
 
 
 def choices_at(solution: MDPSolution, step: int = 0) -> Choices:
-    stage, discount, later, policy = _at(solution, step)
+    stage, discount, later = _at(solution, step)
+    policy = np.array(solution._at(solution.policy, step))
     regrets, pairs = pair_worths(stage, discount, later), stage.pairs
     runner_up, margin = np.empty(policy.size, np.int32), np.empty(policy.size)
     _to_regrets(pairs.first, pairs.actions, policy, regrets, runner_up, margin)
@@ -49,21 +50,20 @@ def choices_at(solution: MDPSolution, step: int = 0) -> Choices:
 def advantages(solution: MDPSolution, places: Ints, these: Actions, those: Actions) -> Floats:
     """Return by how much the policy ``these`` beats ``those``, at some places of their arrays."""
     steps, states = np.divmod(places, solution.model.n_states)
-    gains, edges = np.empty(places.size), [0, *(np.flatnonzero(np.diff(steps)) + 1), places.size]
-    for part in map(slice, edges, edges[1:]) if places.size else ():
-        stage, discount, later, _ = _at(solution, int(steps[part.start]))
+    gains, edges = np.empty(places.size), np.flatnonzero(steps[1:] != steps[:-1]) + 1
+    for part in map(slice, [0, *edges], [*edges, None]):
+        stage, discount, later = _at(solution, int(steps[part.start]))
         pairs = stage.pairs
         model = pairs.first, pairs.actions, pairs.row, *pairs.rows, stage.rewards, discount
-        compared = these.flat[places[part]], those.flat[places[part]]
+        compared = these.take(places[part]), those.take(places[part])
         _compare(*model, later, states[part], *compared, gains[part])
     return gains
 
 
-def _at(solution: MDPSolution, step: int) -> tuple[Stage, float, Floats, Actions]:
+def _at(solution: MDPSolution, step: int) -> tuple[Stage, float, Floats]:
     model = solution.model
     later = np.append(model._problem.names.signed(solution._at(solution.values, step + 1)), 0.0)
-    policy = np.array(solution._at(solution.policy, step))
-    return model._problem.stage_at(step), model.discount, later, policy
+    return model._problem.stage_at(step), model.discount, later
 
 
 @kernel

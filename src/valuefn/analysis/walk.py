@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from valuefn.analysis.choices import advantages
 from valuefn.analysis.warm import WarmSolves
-from valuefn.core.arrays import Actions, Floats
+from valuefn.core.arrays import Actions, Floats, Ints
 from valuefn.core.errors import ModelError
 from valuefn.core.run import Run
 from valuefn.mdp.model import MDP
@@ -23,22 +25,38 @@ _REFINING_WORK, _FEWEST_PROBES, _MOST_PROBES = 1e6, 24, 400
 _PROBES_PER_CHANGE = 4
 
 
-class Point(NamedTuple):
+class Lead(NamedTuple):
+    """The places where a solution's policy surely beats another, and by how much."""
+
+    places: Ints
+    gains: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Point:
     at: float
     solution: MDPSolution
 
-    @property
+    @cached_property
     def tie(self) -> float:
         """Two actions whose worths are closer than this cannot be told apart."""
         values = self.solution.values
-        size = float(np.abs(values).max(initial=0, where=np.isfinite(values)))
-        return 2 * self.solution.error_bound + 1e-14 * size
+        if self.solution.model._problem.criterion.is_total:
+            values = values[np.isfinite(values)]
+        return 2 * self.solution.error_bound + 1e-14 * float(np.abs(values).max(initial=0))
 
-    def admits(self, policy: Actions) -> bool:
-        """Whether a policy is as good here as the solution's own, in every state."""
+    def lead_over(self, policy: Actions) -> Lead | None:
+        """None means that the policy is as good here as the solution's own, in every state."""
         own = self.solution.policy
         places = np.flatnonzero(own != policy)
-        return not places.size or advantages(self.solution, places, own, policy).max() <= self.tie
+        if not places.size:
+            return None
+        gains = advantages(self.solution, places, own, policy)
+        sure = gains > self.tie
+        return Lead(places[sure], gains[sure]) if sure.any() else None
+
+    def admits(self, policy: Actions) -> bool:
+        return self.lead_over(policy) is None
 
 
 class Change(NamedTuple):
@@ -75,15 +93,14 @@ class Solver(NamedTuple):
         if near:
             require_same_labels(model, at, near[0])
         if near and model.horizon is None:
-            guess = np.zeros(model.n_states)
+            guess, places = np.zeros(model.n_states), [point.at for point in near]
             for point in near:
-                others = (other.at for other in near if other is not point)
-                weight = math.prod((at - other) / (point.at - other) for other in others)
+                weight = math.prod([(at - x) / (point.at - x) for x in places if x != point.at])
                 values = point.solution.values
-                if model._problem.criterion.is_total:
+                if point.solution.model._problem.criterion.is_total:
                     values = np.where(np.isinf(values), 0.0, values)
                 guess += weight * values
-            return Point(at, (warm or WarmSolves()).solve(model, guess, Run(threads=self.threads)))
+            return Point(at, (warm or WarmSolves(self.threads)).solve(model, guess))
         return Point(at, solve_mdp(model, "auto", None, Run(threads=self.threads)))
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -122,7 +139,7 @@ def walk(
 
 class _Walker:
     def __init__(self, solver: Solver, left: Point, width: float, thrifty: bool) -> None:
-        self._solver, self._width, self._warm = solver, width, WarmSolves()
+        self._solver, self._width, self._warm = solver, width, WarmSolves(solver.threads)
         self._policy = left.solution.policy
         self.changes: list[Change] = []
         self.values: dict[float, float] = {}
@@ -155,11 +172,14 @@ class _Walker:
         self, left: Point, right: Point, outer: list[Point], probes: float, slow: int
     ) -> float:
         """Record the changes up to ``right``, and return how many of the probes are left."""
-        if right.admits(self._policy):
+        if (lead := right.lead_over(self._policy)) is None:
             return probes
-        roots, blur = self._crossings(left, right, outer)
         span, middle = right.at - left.at, (left.at + right.at) / 2
-        first, count = float(roots.min()), 1 + np.count_nonzero(np.diff(np.sort(roots)) > span / 64)
+        roots, blurs = crossings(
+            self._policy, left, right, lead, outer if span > self._width else []
+        )
+        first, blur = float(roots[0]), float(blurs.min())
+        count = 1 + np.count_nonzero(roots[1:] - roots[:-1] > span / 64)
         # A few probes are wasted on a crowd of changes.
         is_crowd = probes <= _FEWEST_PROBES and count > max(probes / _PROBES_PER_CHANGE, 1)
         if (
@@ -168,7 +188,9 @@ class _Walker:
             or is_crowd
             or middle in (left.at, right.at)
         ):
-            self._record((first + float(roots.max())) / 2, left.at - blur, right.at + blur, right)
+            self._policy, blur = self._successor(right, lead), float(blurs.max())
+            at = (first + float(roots[-1])) / 2
+            self.changes.append(Change(at, left.at - blur, right.at + blur, self._policy))
             return probes
         at = middle
         if slow < 2 and count * _PROBES_PER_CHANGE <= max(probes, _PROBES_PER_CHANGE):
@@ -186,38 +208,36 @@ class _Walker:
         spare = self._locate(left, probe, [right, *outer], probes - kept, slow_left)
         return self._locate(probe, right, [left, *outer], spare + kept, slow_right)
 
-    def _crossings(self, left: Point, right: Point, outer: list[Point]) -> tuple[Floats, float]:
-        """Estimate where each state changes, and by how much errors blur that."""
-        old, new = self._policy, right.solution.policy
-        places = np.flatnonzero(old != new)
-        after = advantages(right.solution, places, new, old)
-        places, after = places[after > right.tie], after[after > right.tie]
-        before = advantages(left.solution, places, new, old)
-        if not (np.isfinite(before).all() and np.isfinite(after).all() and (before < after).all()):
-            return np.array([(left.at + right.at) / 2]), 0.0
-        slopes = (after - before) / (right.at - left.at)
-        blur = max(left.tie, right.tie) / float(slopes.max())
-        roots = _roots(left.at, before, slopes)
-        # The slope changes at a breakpoint, so two points on one side of it tell more.
-        for near, gains in (left, before), (right, after):
-            for far in outer[:2]:
-                if np.array_equal(far.solution.policy, near.solution.policy):
-                    rise = advantages(far.solution, places, new, old) - gains
-                    if (np.isfinite(rise) & (rise * (far.at - near.at) > 0)).all():
-                        better = _roots(near.at, gains, rise / (far.at - near.at))
-                        if left.at <= better.min() <= right.at:
-                            roots = better
-        return np.clip(roots, left.at, right.at), min(blur, right.at - left.at)
+    def _successor(self, right: Point, lead: Lead) -> Actions:
+        """Change only the actions that are surely beaten."""
+        new = right.solution.policy
+        if right.solution.model._problem.criterion.is_total:
+            return new  # with no discount, a tied action may be a step of an endless loop
+        policy = self._policy.copy()
+        policy.put(lead.places, new.take(lead.places))
+        return policy
 
-    def _record(self, at: float, low: float, high: float, right: Point) -> None:
-        old, new = self._policy, right.solution.policy
-        places = np.flatnonzero(old != new)
-        tied = places[advantages(right.solution, places, new, old) <= right.tie]
-        self._policy = np.array(new)
-        # With no discount, a tied action may be a step of an endless loop.
-        if not right.solution.model._problem.criterion.is_total:
-            self._policy.flat[tied] = old.flat[tied]
-        self.changes.append(Change(at, low, high, self._policy))
+
+def crossings(
+    old: Actions, left: Point, right: Point, lead: Lead, outer: list[Point]
+) -> tuple[Floats, Floats]:
+    """Estimate where ``old`` gives way, in rising order, and by how much errors blur that."""
+    new, (places, after) = right.solution.policy, lead
+    before = advantages(left.solution, places, new, old)
+    if not (np.isfinite(before) & np.isfinite(after) & (before < after)).all():
+        return np.array([(left.at + right.at) / 2]), np.zeros(1)
+    slopes = (after - before) / (right.at - left.at)
+    roots = _roots(left.at, before, slopes)
+    # The slope changes at a breakpoint, so two points on one side of it tell more.
+    for near, gains in (left, before), (right, after):
+        for far in outer[:2]:
+            if np.array_equal(far.solution.policy, near.solution.policy):
+                rise = advantages(far.solution, places, new, old) - gains
+                if (np.isfinite(rise) & (rise * (far.at - near.at) > 0)).all():
+                    better = _roots(near.at, gains, rise / (far.at - near.at))
+                    if left.at <= better.min() <= right.at:
+                        roots = better
+    return np.sort(roots.clip(left.at, right.at)), max(left.tie, right.tie) / slopes
 
 
 def _roots(at: float, gains: Floats, slopes: Floats) -> Floats:
