@@ -103,3 +103,33 @@ def test_bad_input_is_refused():
         vf.explain(solution, features={"total": sum})
     with pytest.raises(vf.ModelError, match="2 entries for 4 states"):
         vf.explain(solution, features={"age": [1, 2]})
+
+
+@pytest.mark.parametrize("terminal", [None, ["closed"]])
+def test_an_end_with_a_name_leaves_the_other_labels_their_fields(terminal):
+    def outcomes(state, order):
+        yield 0.05, "closed", 0.0
+        for demand in range(4 * (state != "closed")):
+            stock = state[0] + order
+            profit = 3 * min(stock, demand) - order - 4 * (order > 0) - 0.2 * stock
+            yield 0.95 / 4, (max(stock - demand, 0), 1), profit
+        if state == "closed":
+            yield 0.95, state, 0.0
+
+    def orders(state):
+        return range(1 if state == "closed" else 13 - state[0])
+
+    model = vf.MDP.from_function(outcomes, orders, start=(0, 1), discount=1)
+    solution = vf.solve(model.replace(terminal=terminal) if terminal else model)
+    rule = vf.explain(solution, features={"stock": lambda state: state[0]})
+    assert rule.clauses[-1][:2] == (("stock >= 1",), "action = 0")
+    assert rule.loss <= rule.error_bound
+
+
+def test_a_rule_that_never_ends_or_has_no_one_average_says_so():
+    allowed = [[True, True], [True, True], [True, False]]
+    moves = [np.eye(3)[[1, 1, 2]], np.eye(3)[[0, 2, 2]]]
+    model = vf.MDP(moves, [[-1, -2], [-3, -1], [0, 0]], allowed=allowed, discount=1)
+    assert "Loses without limit" in str(vf.explain(vf.solve(model), max_leaves=1))
+    with pytest.raises(vf.ModelError, match="No rule with max_leaves=1"):
+        vf.explain(vf.solve(model.replace(discount=None, average=True)), max_leaves=1)

@@ -88,3 +88,16 @@ def test_bad_choices_are_refused():
         drawn(solution, components=[0])
     with pytest.raises(TypeError, match="not a MDP"):
         drawn(solution.model)
+
+
+def test_an_end_with_a_name_is_left_off_the_map():
+    states = [(0, 0), (0, 1), (1, 0), (1, 1), "done"]
+    model = vf.MDP([np.eye(5)[[4] * 5]], [1, 2, 3, 4, 0], discount=1, states=states)
+    assert_allclose(drawn(vf.solve(model), "value").collections[0].get_array(), [[1, 3], [2, 4]])
+
+
+def test_a_bar_is_full_only_where_a_limit_leaves_no_room():
+    model = vf.MDP([np.eye(1)], [1], discount=0.5, start=0)
+    limits = [vf.Limit([[use]], per_step=most) for use, most in [(1, 4), (-4, -2), (-1, 0), (0, 0)]]
+    bars = drawn(vf.solve(model, limits=limits), "budgets").patches
+    assert_allclose([bar.get_width() for bar in bars], [25, 50, 0, 100])

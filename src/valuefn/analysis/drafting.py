@@ -10,7 +10,7 @@ from functools import lru_cache
 import numpy as np
 
 from valuefn.analysis.choices import choices_at
-from valuefn.analysis.fields import Field, shown
+from valuefn.analysis.fields import Field, at_rest, shown
 from valuefn.analysis.moves import Menu, Move
 from valuefn.analysis.rule import Clause
 from valuefn.analysis.tree import Leaf, fit_leaves
@@ -29,9 +29,10 @@ class Drafter:
         self._solution, model = solution, solution.model
         self._menu, self._best = Menu(model.actions), solution.policy.ravel()
         self._choices_at = lru_cache(1)(lambda step: choices_at(solution, step))
-        self._size, steps = model.n_states, model.horizon or 1
+        self._size, steps, resting = model.n_states, model.horizon or 1, at_rest(model)
         self._pairs = [model._problem.stage_at(step).pairs for step in range(steps)]
-        self._live = ~np.concatenate([pairs.terminal[: self._size] for pairs in self._pairs])
+        ended = [pairs.terminal[: self._size] | resting for pairs in self._pairs]
+        self._live = ~np.concatenate(ended)
         self._features = [each._replace(numbers=np.tile(each.numbers, steps)) for each in features]
         if steps > 1:
             name = "step" + "_" * any(each.name == "step" for each in features)

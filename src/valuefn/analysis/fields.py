@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from valuefn.core.arrays import Floats, Ints
+from valuefn.core.arrays import Bools, Floats, Ints
 from valuefn.core.labels import Labels, label_text
+
+if TYPE_CHECKING:
+    from valuefn.mdp.model import MDP
 
 
 class Field(NamedTuple):
@@ -49,6 +52,27 @@ class Field(NamedTuple):
 
 def fields_of(labels: Labels) -> list[Field]:
     return [Field.of(name, column) for name, column in labels.columns().items()]
+
+
+def at_rest(model: MDP) -> Bools:
+    """Return the states in which there is nothing to decide at any step."""
+    resting: Bools = np.all([each.at_rest[: model.n_states] for each in model._problem.stages], 0)
+    return resting
+
+
+def without_ends(states: Labels, ended: Bools) -> tuple[Labels, list[Field]]:
+    """Return labels and their fields, with a stand-in for the ends if that frees any numbers.
+
+    One end called ``"done"`` would otherwise turn all the numbers and tuples into mere names.
+    """
+    fields, usual = fields_of(states), states[int(ended.argmin())]
+    if not ended.any() or isinstance(usual, str) or all(f.categories is None for f in fields):
+        return states, fields
+    labels = (usual if is_end else own for own, is_end in zip(states, ended.tolist(), strict=True))
+    others = Labels(tuple(labels), states.kind)
+    freed = fields_of(others)
+    before, after = ([field.categories is None for field in each] for each in (fields, freed))
+    return (states, fields) if before == after else (others, freed)
 
 
 def number_text(number: float) -> str:

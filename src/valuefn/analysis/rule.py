@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 
 
 class Clause(NamedTuple):
-    """One line of a rule. The lines of a rule cover each state exactly once.
+    """One line of a rule. The lines of a rule cover each state exactly once, ends aside.
 
     Attributes:
         conditions: All of these hold in the line's states.
@@ -69,6 +70,8 @@ class Rule(Tabulated):
         if self.loss <= self.error_bound:
             bound = format_bound(self.error_bound)
             return f"Loses nothing {where} against {best} (to within {bound})."
+        if self.loss == math.inf:
+            return f"Loses without limit {where} against {best}. A rule of more lines may not."
         share = f" ({100 * self.loss / abs(self.optimum):.2g}%)" if self.optimum else ""
         return f"Loses {self.loss:.4g}{share} {where} against {best}."
 

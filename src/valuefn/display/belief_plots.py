@@ -29,6 +29,9 @@ def bounds(result: Any, ax: Axes, choices: Choices) -> None:
         ax.step(seconds, ends, where="post", color=own, label=name, marker="o", markevery=[-1])
     if seconds[-1] > 30 * seconds[0] > 0:
         ax.set_xscale("log")
+    else:  # or a single instant would be stretched until its ticks run together
+        ax.set_xlim(0, 1.05 * seconds[-1] or 1)
+        ax.locator_params(axis="x", nbins=5)
     style.legend(ax)
     finish(ax, "Bounds closing", "seconds", "cost" if result.model.minimize else "value")
 
@@ -36,6 +39,8 @@ def bounds(result: Any, ax: Axes, choices: Choices) -> None:
 def vectors(result: Any, ax: Axes, choices: Choices) -> None:
     """Draw each vector along the beliefs between two states, or else over all states."""
     model = result.model
+    if model.horizon == 0:
+        raise ModelError("With horizon=0 there is no decision to show.")
     alphas, actions = result.vectors_at(choices.t or 0)
     noun, sign = ("cost", -1) if model.minimize else ("value", 1)
     if model.n_states == 2 or choices.components is not None:

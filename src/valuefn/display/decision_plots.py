@@ -19,7 +19,7 @@ _MOST_STATES = 400
 
 def budgets(result: Any, ax: Axes, choices: Choices) -> None:
     own = result.budgets
-    shares = [100 * each.used / each.limit if each.limit else 100.0 for each in own]
+    shares = [100 * _share(each.used, each.limit) for each in own]
     colours = [colour(1 if each.shadow_price else 0) for each in own]
     bars = ax.barh(range(len(own)), shares, 0.5, color=colours)
     notes = [f"{b.used:.4g} of {b.limit:.4g}; shadow price {b.shadow_price:.4g}" for b in own]
@@ -29,6 +29,11 @@ def budgets(result: Any, ax: Axes, choices: Choices) -> None:
     ax.set_yticks(range(len(own)), [literal(each.name) for each in own])
     ax.set_ylim(len(own) - 0.25, -0.9)
     finish(ax, "Budgets", "share of the limit that is used (%)")
+
+
+def _share(used: float, limit: float) -> float:
+    """A full bar means no room to spare, also for a limit of 0 or less."""
+    return used / limit if limit > 0 else limit / used if used < limit else 1.0
 
 
 def sweep_value(result: Any, ax: Axes, choices: Choices) -> None:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from valuefn.analysis.fields import number_text, shown
+from valuefn.analysis.fields import fields_of, number_text, shown
 from valuefn.core.arrays import Floats, Ints
 from valuefn.display import html
 from valuefn.display.tabular import Tabular
@@ -39,7 +39,7 @@ def columns_of(table: Tabular, most: int = MOST_ROWS) -> list[Column]:
     size = len(table.states)
     steps = min(len(table.values), max(most // size, 1))
     columns = [Column("step", np.repeat(np.arange(steps), size))] * table.has_steps
-    for field in table.fields:
+    for field in fields_of(table.states):
         texts = None if field.categories is None else list(map(shown, field.categories))
         columns.append(Column(field.name, np.tile(field.numbers, steps), texts))
     if table.policy is not None:

@@ -75,7 +75,7 @@ def policy(result: Any, ax: Axes, choices: Choices) -> None:
             title += " (dots: random)"
         elif mixed.size:
             title += " (the likeliest action)"
-        ax.set_title(title, loc="left", fontsize="medium", fontweight="bold")
+        finish(ax, title, ax.get_xlabel(), ax.get_ylabel())
 
 
 def value(result: Any, ax: Axes, choices: Choices) -> None:
@@ -194,7 +194,8 @@ def _with_gaps(axis: Axis) -> Axis:
 
 
 def _cut(table: Tabular, choices: Choices) -> Cut:
-    fields = {field.name: field for field in table.fields}
+    listed, inside = table.drawable()
+    fields = {field.name: field for field in listed}
     step = "step" + "_" * ("step" in fields)
     names, at = [*fields, *[step] * table.has_steps], dict(choices.at or {})
     if choices.t is not None:
@@ -215,7 +216,7 @@ def _cut(table: Tabular, choices: Choices) -> Cut:
         drawn = [*free[: 2 - len(drawn)], *drawn]
         if choices.y is None and (drawn[-1] == step or drawn[0] == "row"):
             drawn.reverse()
-    inside, held = np.ones(len(table.states), np.bool_), []
+    held = []
     for name, field in fields.items():
         if name not in drawn and (name in at or np.ptp(field.numbers)):
             level = _level(field, at[name]) if name in at else _usual(field, inside, table.focus)

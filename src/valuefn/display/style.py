@@ -68,11 +68,10 @@ def legend(ax: Axes, handles: Sequence[Artist] | None = None) -> None:
     ax.legend(handles=handles, loc="upper left", bbox_to_anchor=(1.01, 1), frameon=False)
 
 
-def swatches(ax: Axes, colours: Mapping[str, Any] | Sequence[tuple[str, Any]]) -> None:
+def swatches(ax: Axes, colours: Sequence[tuple[str, Any]]) -> None:
     from matplotlib.patches import Patch
 
-    pairs = colours.items() if isinstance(colours, Mapping) else colours
-    legend(ax, [Patch(color=own, label=label) for label, own in pairs])
+    legend(ax, [Patch(color=own, label=label) for label, own in colours])
 
 
 def whole_ticks(axis: Any) -> None:

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from valuefn.analysis.fields import Field, fields_of
-from valuefn.core.arrays import Floats, Ints
+from valuefn.analysis.fields import Field, at_rest, without_ends
+from valuefn.core.arrays import Bools, Floats, Ints
 from valuefn.core.errors import ModelError
 from valuefn.core.labels import Labels
 from valuefn.mdp.evaluation import MDPEvaluation
@@ -24,6 +23,7 @@ class Tabular:
         policy: -1 where there is no action to take; None for values alone.
         chances: ``(steps, S, A)`` for a random policy.
         focus: The state through which a plot slices the fields that it has no axis for.
+        ended: The states in which there is nothing to decide, if that is known.
     """
 
     states: Labels
@@ -34,6 +34,7 @@ class Tabular:
     has_steps: bool
     chances: Floats | None = None
     focus: int = 0
+    ended: Bools | None = None
 
     @classmethod
     def of(cls, result: Any) -> Tabular:
@@ -72,8 +73,11 @@ class Tabular:
             model.horizon is not None,
             chances,
             0 if problem.start is None else int(problem.start.argmax()),
+            at_rest(model),
         )
 
-    @cached_property
-    def fields(self) -> list[Field]:
-        return fields_of(self.states)
+    def drawable(self) -> tuple[list[Field], Bools]:
+        """Return the fields to draw against, and the states that have a place along them."""
+        ended = np.zeros(len(self.states), np.bool_) if self.ended is None else self.ended
+        labels, fields = without_ends(self.states, ended)
+        return fields, np.ones_like(ended) if labels is self.states else ~ended
