@@ -10,7 +10,7 @@ import click
 import valuefn as vf
 from valuefn.cli.failures import BadInput
 from valuefn.cli.inputs import Source
-from valuefn.cli.output import cell
+from valuefn.cli.output import aligned, cell
 from valuefn.formats import registry
 
 #: The choices of ``--method`` that only a log has.
@@ -98,13 +98,12 @@ def _text(summary: dict[str, Any], estimate: Any, data: vf.Transitions, show_all
     shown = known if show_all or known.size <= _MOST_ROWS else known[: _MOST_ROWS // 2]
     numbers: dict[str, Any] = dict(estimate_columns(estimate))
     del numbers["state"]
-    rows = [["state", noun, *list(numbers)[1:]]]
+    rows = [("state", noun, *list(numbers)[1:])]
     for state in shown.tolist():
         cells = (f"{x[state]:{'.6g' if x.dtype.kind == 'f' else ','}}" for x in numbers.values())
-        rows.append([cell(estimate.states[state]), *cells])
-    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+        rows.append((cell(estimate.states[state]), *cells))
     lines = [f"Log: {len(data):,} steps in {summary['episodes']:,} episodes", ""]
-    lines += ("  ".join([name.ljust(first), *map(str.rjust, rest, widths)]) for name, *rest in rows)
+    lines += aligned(rows, n_labels=1)
     if shown.size < known.size:
         lines.append(f"... and {known.size - shown.size:,} more (--all prints them)")
     lines += ["", f"Estimated {noun} from the start: {summary['value']:.6g}"]
