@@ -90,6 +90,9 @@ def _refuse_revival(
     advice = f"so nothing of it was kept. Pass transitions= and {names.noun}s= too."
     for state in np.flatnonzero(pairs.terminal[: terminal.size] & ~terminal)[:1]:
         raise ModelError(f"State {names.states[state]!r} was terminal, {advice}")
+    n_live = np.count_nonzero(~pairs.terminal)
+    if pairs.row.size - (pairs.n_states - n_live) == n_live * len(names.actions):
+        return  # no pair is gone
     if isinstance(rewards, np.ndarray):
         asked = rewards != -np.inf
     elif origin.allowed is not None:

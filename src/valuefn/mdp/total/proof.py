@@ -128,7 +128,9 @@ class TotalProver(Prover):
             + UNDERFLOW
         )
         components = strong_components(merged.pairs, np.ones(residuals.size, np.bool_))
-        found = self._solve(merged, components, residuals / unit, 1.0, _LONGEST)
+        with np.errstate(over="ignore"):  # for a hopeless pair, whose loss is capped anyway
+            in_units = residuals / unit
+        found = self._solve(merged, components, in_units, 1.0, _LONGEST)
         if found is None:
             return math.inf
         ceiling = (heights + unit * found[0])[leader]
