@@ -27,7 +27,8 @@ def measure(path):
     block = vf.load(path, comm=comm)
     held = max(comm.allgather(tracemalloc.get_traced_memory()))
     tracemalloc.stop()
-    seconds = min(vf.solve(block, threads=1, gather=False).seconds for _ in range(3))
+    vf.solve(block, threads=1, gather=False, max_iter=2)  # loads the kernels
+    seconds = vf.solve(block, threads=1, gather=False).seconds
     if comm.rank == 0:
         print(json.dumps([seconds, *held]))
 
@@ -46,9 +47,10 @@ def run():
         with tempfile.TemporaryDirectory() as folder:
             path, model = Path(folder) / "model.npz", build()
             vf.save(model, path)
-            (one, whole, _), (two, half, peak) = on_ranks(1, path), on_ranks(2, path)
+            rounds = [(on_ranks(1, path), on_ranks(2, path)) for _ in range(3)]
+        (one, whole, _), (two, half, peak) = map(min, zip(*rounds, strict=True))
         shares = f"{half / whole:.0%}", f"{peak / whole:.0%}"
-        alone = vf.solve(model, threads=2).seconds
+        alone = min(vf.solve(model, threads=2).seconds for _ in range(3))
         timing.row(
             name,
             f"{one:.2f}",

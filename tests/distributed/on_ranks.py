@@ -67,6 +67,23 @@ def check_stored_and_saved():
         COMM.Barrier()
 
 
+def check_policy_sweeps():
+    """A wrong halo in these sweeps would cost only time, so the backups are counted."""
+    rng = np.random.default_rng(0)
+    for size, leak in (97, 0.0), (160, 0.02), (333, 0.0), (50, 0.001):
+        steps = rng.integers(-3, 4, (size, 2, 3))
+
+        def walk(state, action, size=size, leak=leak, steps=steps):
+            for step in steps[state, action]:
+                yield (1 - leak) / 3, int(state + step) % size, np.sin(state * 0.1 + action)
+            yield leak, None, 0.0
+
+        model = vf.MDP.from_function(walk, [0, 1], start=0, discount=0.995)
+        found, alone = vf.solve(model, comm=COMM), vf.solve(model, "modified_policy_iteration")
+        assert_agree(found, alone)
+        assert found.iterations <= alone.iterations + 3
+
+
 def check_implicit():
     def is_full(state):
         return state == (6, 0)
@@ -121,7 +138,13 @@ def check_faults():
         vf.load(path, comm=COMM)
 
 
-for check in (check_stored_and_saved, check_implicit, check_limits, check_faults):
+for check in (
+    check_stored_and_saved,
+    check_policy_sweeps,
+    check_implicit,
+    check_limits,
+    check_faults,
+):
     check()
 if COMM.rank == 0:
     print(f"checked on {COMM.size}")

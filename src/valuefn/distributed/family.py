@@ -13,6 +13,7 @@ from valuefn.core.errors import ModelError
 from valuefn.core.labels import GridLabels, IntegerTuples, Labels, sort_labels
 from valuefn.core.run import Run
 from valuefn.distributed.blocks import MDPBlock, block_of
+from valuefn.distributed.methods import policy_sweeps
 from valuefn.distributed.operator import GridLocal, Local, StoredLocal, TeamOperator, TeamProver
 from valuefn.distributed.team import Team, TeamRun
 from valuefn.implicit.enumeration import compiled_if_possible
@@ -22,8 +23,8 @@ from valuefn.implicit.sweeping import METHODS, as_rewards, start_terms, tabulate
 from valuefn.implicit.sweeps import GridOperator
 from valuefn.mdp.backward_induction import induct_backward, require_table
 from valuefn.mdp.criterion import Criterion
-from valuefn.mdp.driver import Answer, Method, iterate
-from valuefn.mdp.methods.policy_sweeps import PolicySweeps, no_improvement
+from valuefn.mdp.driver import Answer, iterate
+from valuefn.mdp.methods.policy_sweeps import no_improvement
 from valuefn.mdp.model import MDP
 from valuefn.mdp.solution import MDPSolution
 from valuefn.mdp.solve import checked, fields
@@ -143,9 +144,7 @@ def _iterate(share: _Share, method: str, guess: Floats | None, team: Team, run: 
     }
     operator, varies = made[share.locals[0]], len(share.locals) > 1
     if horizon is None:
-        improve: Method = (
-            no_improvement if method == "value_iteration" else PolicySweeps(operator, run)
-        )
+        improve = no_improvement if method == "value_iteration" else policy_sweeps(operator, run)
         return iterate(operator, TeamProver(discount, team, share.cuts[-1]), improve, guess, run)
     with team.together():
         require_table(horizon, operator.n_states)

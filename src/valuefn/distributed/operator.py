@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any, Protocol
 
 import numpy as np
 
 from valuefn.core.arrays import Actions, Bools, Floats, Ints
 from valuefn.core.rounding import UNIT
-from valuefn.core.run import Run
 from valuefn.distributed.blocks import BlockStage
 from valuefn.distributed.team import Exchange, Team, TeamRun
 from valuefn.implicit.sweeps import GridOperator
@@ -26,7 +26,7 @@ class Local(Protocol):
     @property
     def longest_row(self) -> int: ...
 
-    def sweep(self, own: Floats, halo: Floats, out: Floats, is_fixed: bool) -> Change: ...
+    def backup(self, own: Floats, halo: Floats, out: Floats) -> Change: ...
 
     def rebase(self, own: Floats, halo: Floats) -> None: ...
 
@@ -37,31 +37,26 @@ class Local(Protocol):
 
 class StoredLocal:
     def __init__(self, block: BlockStage, discount: float, threads: int) -> None:
-        self._operator, self._block = StoredOperator(block.stage, discount, threads), block
+        self.operator, self.block = StoredOperator(block.stage, discount, threads), block
         self.halo, self.longest_row = block.halo, block.stage.pairs.longest_row
-        self.chosen_actions = self._operator.chosen_actions
-        self._follower: StoredOperator | None = None
-        self._values = np.zeros(self._operator.n_states + self.halo.size + 1)
+        self.chosen_actions = self.operator.chosen_actions
+        self._values = np.zeros(self.operator.n_states + self.halo.size + 1)
 
     def _joined(self, own: Floats, halo: Floats) -> Floats:
         self._values[: own.size], self._values[own.size : -1] = own, halo
         return self._values
 
-    def sweep(self, own: Floats, halo: Floats, out: Floats, is_fixed: bool) -> Change:
-        if not is_fixed:
-            self._follower = None
-        elif self._follower is None:
-            self._follower = self._operator.following()
-        change = (self._follower or self._operator).backup(self._joined(own, halo), out)
-        if self._block.can_end:  # the end is a state whose value never changes
+    def backup(self, own: Floats, halo: Floats, out: Floats) -> Change:
+        change = self.operator.backup(self._joined(own, halo), out)
+        if self.block.can_end:  # the end is a state whose value never changes
             return change._replace(low=min(change.low, 0.0), high=max(change.high, 0.0))
         return change
 
     def rebase(self, own: Floats, halo: Floats) -> None:
-        self._operator.rebase(self._joined(own, halo))
+        self.operator.rebase(self._joined(own, halo))
 
     def terminal_states(self) -> Bools:
-        return self._block.stage.pairs.terminal
+        return self.block.stage.pairs.terminal
 
 
 class GridLocal:
@@ -82,7 +77,7 @@ class GridLocal:
     def longest_row(self) -> int:
         return self._operator.longest_row
 
-    def sweep(self, own: Floats, halo: Floats, out: Floats, is_fixed: bool) -> Change:
+    def backup(self, own: Floats, halo: Floats, out: Floats, is_fixed: bool = False) -> Change:
         self._values[self._span], self._values[self.halo] = own, halo
         change = self._operator.sweep(self._values, self._out, is_fixed)
         out[:] = self._out[self._span]
@@ -102,25 +97,21 @@ class TeamOperator:
     ) -> None:
         self.local, self._team, self._run, self.discount = local, team, run, discount
         self.n_states = cuts[team.rank + 1] - cuts[team.rank]
-        self._exchange = Exchange(team, cuts, local.halo)
+        self.exchange = Exchange(team, cuts, local.halo)
 
-    def _sweep(self, values: Floats, out: Floats, is_fixed: bool) -> Change:
-        halo, own = self._exchange(values), Change(0.0, 0.0, 0.0, 0.0)
+    def sweep(self, values: Floats, out: Floats, backup: Callable[..., Change]) -> Change:
+        """Exchange the halo, let ``backup`` sweep the block, and agree on the change."""
+        halo, own = self.exchange(values), Change(0.0, 0.0, 0.0, 0.0)
         with self._team.holding_errors():
-            own = self.local.sweep(values, halo, out, is_fixed)
+            own = backup(values, halo, out)
         facts = -own.low, own.high, own.size, own.slack, self.local.longest_row
-        fall, high, size, slack, longest, is_late = self._team.greatest(
-            *facts, self._run.is_late_here()
-        )
-        self._run.is_late = bool(is_late)
+        fall, high, size, slack, longest = self._run.greatest(*facts)
         # A rank's own slack knows nothing of the size of its halo.
         return Change(-fall, high, size, slack + (3 * longest + 32) * UNIT * size)
 
     def backup(self, values: Floats | None, out: Floats) -> Change:
-        return self._sweep(np.zeros(self.n_states) if values is None else values, out, False)
-
-    def follow(self, values: Floats, out: Floats, run: Run) -> Change | None:
-        return None if run.out_of_time() else self._sweep(values, out, True)
+        values = np.zeros(self.n_states) if values is None else values
+        return self.sweep(values, out, self.local.backup)
 
     def back_up_steps(self, values: Floats, actions: Actions) -> tuple[int, Change]:
         change = self.backup(values[-1], values[-2])
@@ -132,7 +123,7 @@ class TeamOperator:
             self.local.chosen_actions(out)
 
     def rebase(self, base: Floats) -> None:
-        halo = self._exchange(base)
+        halo = self.exchange(base)
         with self._team.holding_errors():
             self.local.rebase(base, halo)
 

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from valuefn.core.arrays import Floats
 from valuefn.core.errors import ModelError
 from valuefn.core.run import Run
 from valuefn.core.threads import thread_count
@@ -102,16 +102,19 @@ class TeamRun(Run):
 
     def __init__(self, run: Run, team: Team) -> None:
         vars(self).update(vars(run))
-        self._team, self.threads, self.is_late = team, team.threads(run.threads), False
+        self.team, self.threads, self._is_late = team, team.threads(run.threads), False
 
-    def is_late_here(self) -> bool:
-        return super().out_of_time()
+    def greatest(self, *numbers: float) -> list[float]:
+        """As `Team.greatest`. The same message carries whether any rank is out of time."""
+        is_late, *found = self.team.greatest(super().out_of_time(), *numbers)
+        self._is_late = bool(is_late)
+        return found
 
     def out_of_time(self) -> bool:
-        return self.is_late
+        return self._is_late
 
     def report(self, *progress: Any, **more: Any) -> None:
-        with self._team.holding_errors():
+        with self.team.holding_errors():
             super().report(*progress, **more)
 
 
@@ -128,10 +131,10 @@ class Exchange:
         team.comm.Alltoallv([halo.astype(np.int64), self._taking], [self._wanted, self._giving])
         self._wanted -= cuts[team.rank]
 
-    def __call__(self, own: Floats) -> Floats:
-        """Return the halo's values. They hold until the next call."""
-        own.take(
-            self._wanted, out=self._outbox, mode="clip"
-        )  # which, unlike the default, is direct
-        self._comm.Alltoallv([self._outbox, self._giving], [self._inbox, self._taking])
-        return self._inbox
+    def __call__(self, own: NDArray[Any]) -> NDArray[Any]:
+        """Return the halo's values, in the precision of ``own``. They hold until the next call."""
+        outbox = self._outbox.view(own.dtype)[: self._outbox.size]
+        inbox = self._inbox.view(own.dtype)[: self._inbox.size]
+        own.take(self._wanted, out=outbox, mode="clip")  # the default mode would copy again
+        self._comm.Alltoallv([outbox, self._giving], [inbox, self._taking])
+        return inbox

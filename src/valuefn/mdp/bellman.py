@@ -14,7 +14,7 @@ from valuefn.mdp.backups import back_up, back_up_rounds, greatest_rise, row_mean
 from valuefn.mdp.chains.chain import Chain
 from valuefn.mdp.operator import Change
 from valuefn.mdp.shaping import shaped_rewards
-from valuefn.mdp.storage import Pairs, Stage
+from valuefn.mdp.storage import Stage
 
 # Testing a pair's ceiling costs about as much as reading this many transitions.
 _SKIPPING_PAYS_FROM = 6
@@ -146,13 +146,6 @@ class StoredOperator:
         )
         if self._ceilings.size:
             self._forget_ceilings()
-
-    def following(self) -> StoredOperator:
-        """The operator of the chosen pairs alone. It shares their rows."""
-        pairs, chosen = self.pairs, self.choice
-        first = np.arange(chosen.size + 1, dtype=np.uint32)
-        alone = Pairs(pairs.rows, first, pairs.actions[chosen], pairs.row[chosen])
-        return StoredOperator(Stage(alone, self.rewards[chosen]), self.discount, self.threads)
 
     def chain(self) -> Chain:
         """The Markov chain and rewards of the chosen pairs."""

@@ -7,6 +7,7 @@ precision, finds whatever they missed.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numba
@@ -37,14 +38,15 @@ class Sweeper:
 
     A slice is as wide as its longest row. Only rows that changed are copied again. Each term
     keeps the share ``inertia`` of the one before, which changes their sum only by a factor.
+    Rows may read ``n_outside`` further states, whose terms a subclass supplies.
     """
 
-    def __init__(self, n_states: int, inertia: float) -> None:
+    def __init__(self, n_states: int, inertia: float, n_outside: int = 0) -> None:
         self._inertia = inertia
         n_slices = -(-n_states // _LANES)
         self._widths = np.zeros(n_slices, np.uint32)
         self._held = np.empty((2, n_states), np.uint32)
-        self._term, self._next_term = np.zeros((2, n_slices * _LANES), np.float32)
+        self._term, self._next_term = np.zeros((2, n_slices * _LANES + n_outside), np.float32)
         self._total = np.zeros(n_slices * _LANES)
         self._slices: tuple[Indices, Indices, Singles] | None = None
 
@@ -57,7 +59,7 @@ class Sweeper:
             self._slices = bounds, np.empty(shape, np.uint32), np.empty(shape, np.float32)
             self._held.fill(NONE)
             #: About what one sweep costs, in transitions read by a backup.
-            self.work = (self._slices[1].size + 2 * self._term.size) // 3
+            self.work = (self._slices[1].size + 2 * self._total.size) // 3
             self._edges = cut_rounds(self._widths.size, self.work, chain.threads, bounds)
         blocks = split(self._widths.size, chain.work, chain.threads)
         arguments = *chain.arrays, chain.discount, *self._held, *self._slices
@@ -68,19 +70,17 @@ class Sweeper:
 
     def sweep_twice(self, times: int) -> tuple[int, float]:
         """Add up to ``2 * times`` terms; return the times, and the size of the residual."""
-        assert self._slices is not None
         times = max(min(times, LARGEST_BLOCK // self.work), 1)
-        vectors = self._term, self._next_term, self._total, self._inertia
-        edges, threads = self._edges, self._chain.threads
-        run_rounds(_sweep, 2 * times, edges.size - 1, threads, edges, *self._slices, *vectors)
-        last = self._term[: self._chain.n_states]
-        size = self._chain.residual(float(last.min()), float(last.max())).size
-        self._tail = 0.0
+        self._take_turns(0, 2 * times)
+        last, earlier = self._term[: self._chain.n_states], self._next_term[: self._chain.n_states]
+        fall, rise = self._greatest(-float(last.min()), float(last.max()))
+        size, self._tail = self._chain.residual(-fall, rise).size, 0.0
         if not self._chain.shifts_freely:
             # Where the terms have become a geometric series, its tail can be added at once.
-            ratio = _ratio(self._term, self._next_term)
-            if 0 < ratio < 1:
-                misfit = float(np.abs(self._term - ratio * self._next_term).max())
+            overlap, square = self._sums(*_overlaps(last, earlier))
+            if 0 < overlap < square:
+                ratio = overlap / square
+                (misfit,) = self._greatest(float(np.abs(last - ratio * earlier).max()))
                 misfit = (misfit + DEEPEST * size) / (1 - ratio)
                 if misfit < size:
                     size, self._tail = misfit, ratio / (1 - ratio)
@@ -88,6 +88,19 @@ class Sweeper:
 
     def finish(self, image: Floats) -> None:
         _add_total(self._total, self._term, self._tail, self._scale * (1 - self._inertia), image)
+
+    def _take_turns(self, first: int, count: int) -> None:
+        assert self._slices is not None
+        edges, vectors = self._edges, (self._term, self._next_term, self._total)
+        arguments = first, edges, *self._slices, *vectors, self._inertia
+        run_rounds(_sweep, count, edges.size - 1, self._chain.threads, *arguments)
+
+    def _greatest(self, *numbers: float) -> Sequence[float]:
+        """Where other sweepers hold other parts of the chain, this and `_sums` span them all."""
+        return numbers
+
+    def _sums(self, *numbers: float) -> Sequence[float]:
+        return numbers
 
 
 @kernel
@@ -144,12 +157,12 @@ def _first_term(
 
 
 @vector_kernel
-def _ratio(term: Singles, earlier: Singles) -> float:
+def _overlaps(term: Singles, earlier: Singles) -> tuple[float, float]:
     overlap = square = 0.0
     for state in range(term.size):
         overlap += np.float64(term[state]) * earlier[state]
         square += np.float64(earlier[state]) * earlier[state]
-    return overlap / square
+    return overlap, square
 
 
 @vector_kernel
@@ -161,6 +174,7 @@ def _add_total(total: Floats, term: Singles, tail: float, scale: float, values: 
 @kernel
 def _sweep(
     tickets: Tickets,
+    first_turn: int,
     edges: Tickets,
     bounds: Indices,
     columns: Indices,
@@ -174,6 +188,7 @@ def _sweep(
     ticket = next_ticket(tickets, False)
     while ticket >= 0:
         turn, block = divmod(ticket, edges.size - 1)
+        turn += first_turn
         low, high = edges[block], edges[block + 1]
         source, out = (other, term) if turn % 2 else (term, other)
         for part in range(low, high):

@@ -28,7 +28,7 @@ class ModifiedPolicyIteration:
         self._patience = _LEAST_PATIENCE
 
     def __call__(self, position: Position) -> None:
-        chain = self._operator.chain()
+        chain = self._chain()
         residual = chain.residual(position.change.low, position.change.high)
         wanted = max(self._forcing.share(residual.size) * residual.size, position.enough)
         # A policy that keeps changing is not worth many sweeps, however slowly they converge.
@@ -37,6 +37,12 @@ class ModifiedPolicyIteration:
         self._forcing.left, _ = self.sweep(
             chain, position.values, position.backed_up, residual, wanted, most=self._patience
         )
+
+    def _chain(self) -> Chain:
+        return self._operator.chain()
+
+    def _has_long_rows(self, chain: Chain) -> bool:
+        return chain.n_entries >= _LONG_ROWS * chain.n_states
 
     @cached_property
     def _sweeper(self) -> Sweeper:
@@ -58,7 +64,7 @@ class ModifiedPolicyIteration:
         Returns the residual, and whether the sweeps stayed within both limits.
         """
         # Long rows often mix in a step or two, which would be over before they were copied.
-        earlier = math.inf if chain.n_entries >= _LONG_ROWS * chain.n_states else 0.0
+        earlier = math.inf if self._has_long_rows(chain) else 0.0
         while wanted < residual.size < earlier / 4:
             earlier, residual = residual.size, chain.sweep_again(values, image)
         size, wanted = residual.size, max(wanted, DEEPEST * residual.size)
