@@ -79,8 +79,7 @@ def _terminal(problem: Problem, n_states: int) -> NDArray[np.bool_]:
 def _outcomes(stage: Stage, n_states: int) -> list[NDArray[Any]]:
     """Return the five columns, state by state. A terminal state leads to itself, for nothing."""
     pairs, spread = stage.pairs, stage.outcome_rewards
-    lengths = pairs.rows.lengths()[pairs.row].astype(np.int64)
-    entries = ranges(pairs.rows.starts[pairs.row], lengths)
+    entries, lengths = pairs.rows.entries(pairs.row)
     rewards = np.repeat(stage.rewards, lengths)
     if spread is not None:
         varies = spread.starts != NONE

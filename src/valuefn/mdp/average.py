@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from valuefn.core.arrays import Floats, Ints, offsets, ranges
+from valuefn.core.arrays import Floats, Ints, offsets
 from valuefn.core.errors import ModelError
 from valuefn.core.rounding import UNIT
 from valuefn.core.run import Run
@@ -146,9 +146,7 @@ def gain_sign(stage: Stage, own: Ints, owners: Ints, run: Run) -> tuple[int, Int
     ``own`` are its pairs in order, and ``owners`` their states.
     """
     rows, (members, counts) = stage.pairs.rows, np.unique(owners, return_counts=True)
-    used = stage.pairs.row[own]
-    lengths = rows.starts[used + 1] - rows.starts[used]
-    entries = ranges(rows.starts[used], lengths)
+    entries, lengths = rows.entries(stage.pairs.row[own])
     targets = np.searchsorted(members, rows.targets[entries]).astype(np.uint32)
     copied = Rows(offsets(np.append(0, lengths)), targets, rows.probabilities[entries])
     numbers = np.arange(own.size, dtype=np.uint32)

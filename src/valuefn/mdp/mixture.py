@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from valuefn.core.arrays import Floats, offsets, ranges
+from valuefn.core.arrays import Floats, offsets
 from valuefn.mdp.bellman import StoredOperator
 from valuefn.mdp.policies import Plan
 from valuefn.mdp.shaping import shaped_rewards
@@ -40,9 +40,8 @@ class _MixtureOperator(StoredOperator):
 def _mix(plan: Plan) -> Pairs:
     """Give each state one row: those of its pairs, weighted, end to end."""
     pairs, rows = plan.stage.pairs, plan.stage.pairs.rows
-    states, lengths = pairs.states(), rows.lengths()[pairs.row]
+    states, (entries, lengths) = pairs.states(), rows.entries(pairs.row)
     weights = plan.weights / np.bincount(states, plan.weights)[states]
-    entries = ranges(rows.starts[pairs.row], lengths)
     starts = np.insert(offsets(lengths)[pairs.first], TERMINAL_ROW, 0)
     mixed = Rows(
         starts, rows.targets[entries], rows.probabilities[entries] * weights.repeat(lengths)

@@ -40,6 +40,12 @@ class Rows(NamedTuple):
     def lengths(self) -> Indices:
         return self.starts[1:] - self.starts[:-1]
 
+    def entries(self, chosen: Ints) -> tuple[Ints, Indices]:
+        """Return the places of the chosen rows' entries, end to end, and each row's count."""
+        starts = self.starts[chosen]
+        lengths = self.starts[chosen + 1] - starts
+        return ranges(starts, lengths), lengths
+
     def matrix(self, chosen: Ints, n_states: int) -> csr_array:
         """Return a copy of the chosen rows."""
         starts, stops = self.starts[chosen], self.starts[chosen + 1]

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from valuefn.core.arrays import Floats, Ints, ranges
+from valuefn.core.arrays import Floats, Ints
 from valuefn.core.errors import ModelError
 from valuefn.core.labels import Labels
 from valuefn.formats.disk import replacing
@@ -107,8 +107,8 @@ def _pair_table(stage: Stage, n_actions: int) -> tuple[Ints, Floats]:
 
 
 def _entries(rows: Rows, chosen: Ints) -> tuple[Ints, Ints]:
-    lengths = rows.lengths()[chosen]
-    return np.repeat(np.arange(chosen.size), lengths), ranges(rows.starts[chosen], lengths)
+    entries, lengths = rows.entries(chosen)
+    return np.repeat(np.arange(chosen.size), lengths), entries
 
 
 def _totals(rows: Ints, columns: Ints, values: Floats) -> Floats:

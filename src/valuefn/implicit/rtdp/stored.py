@@ -29,10 +29,7 @@ class StoredExplorer:
         ended, firsts = pairs.terminal[numbers], pairs.first[numbers]
         counts = (pairs.first[numbers + 1] - firsts) * ~ended
         listed = ranges(firsts, counts)
-        rows = pairs.row[listed]
-        starts = pairs.rows.starts[rows]
-        lengths = pairs.rows.starts[rows + 1] - starts
-        entries = ranges(starts, lengths)
+        entries, lengths = pairs.rows.entries(pairs.row[listed])
         targets = pairs.rows.targets[entries].astype(np.int32)
         targets[targets == self.n_found] = END
         listing = Listing(

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from valuefn.core.arrays import Bools, Floats, offsets, ranges
+from valuefn.core.arrays import Bools, Floats, offsets
 from valuefn.core.errors import ModelError
 from valuefn.mdp.build.arrays import read_allowed, read_rewards, stage_from_arrays
 from valuefn.mdp.build.layouts import Layout, read_layout
@@ -132,8 +132,7 @@ def _on_same_rows(
 
 def _with_outcome_rewards(pairs: Pairs, rewards: Layout, names: Names) -> Stage:
     rows = pairs.rows
-    lengths = rows.lengths()[pairs.row]
-    entries = ranges(rows.starts[pairs.row], lengths)
+    entries, lengths = rows.entries(pairs.row)
     targets = rows.targets[entries]
     if targets.max(initial=0) >= len(names.states):
         raise ModelError(
