@@ -229,6 +229,36 @@ def test_nonlinear_functions_learn_the_chain(function, name):
     assert not function.weights.any()
 
 
+@pytest.mark.parametrize(("size", "hidden", "steps"), [(1, 1, 1), (4, 32, 300), (11, 37, 150)])
+def test_the_network_takes_the_steps_of_backpropagation(size, hidden, steps):
+    rng = np.random.default_rng(size)
+    states, reached = rng.uniform(0, 4, (2, steps, size))
+    rewards, ratios, ended = (
+        rng.normal(size=steps),
+        rng.uniform(0, 2, steps),
+        rng.random(steps) < 0.2,
+    )
+    reached[ended] = np.nan
+    first = vf.features.Network(hidden, low=[0] * size, high=4, scale=3).prepared(states, rewards)
+    inner, outer, level = first.weights[:-2].copy(), first.weights[-2].copy(), 0.0
+
+    def forward(state):
+        inputs = np.append(state / 2 - 1, 1)
+        units = np.maximum(inputs @ inner, 0)
+        return inputs, units, units @ outer + level
+
+    for row in range(steps):
+        inputs, units, value = forward(states[row])
+        following = 0 if ended[row] else forward(reached[row])[2]
+        push = 0.02 * ratios[row] * (rewards[row] / 3 + 0.9 * following - value)
+        inner += push * np.outer(inputs, outer * (units > 0))
+        outer, level = outer + push * units, level + push
+    data = vf.Transitions(states, None, rewards, reached, ended)
+    found = td(data, discount=0.9, features=first, step_size=0.02, ratios=ratios)
+    assert_allclose(found.weights[:-1], np.vstack([inner, outer]), atol=1e-12)
+    assert_allclose(found.predict(states), [3 * forward(x)[2] for x in states], atol=1e-12)
+
+
 def test_a_diverging_network_raises():
     with pytest.raises(vf.ConvergenceError):
         td(sample(boyan_chain(), 500), discount=1, features=vf.features.Network(), step_size=50)

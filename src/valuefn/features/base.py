@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -90,21 +91,27 @@ class Features(ABC):
         return f"{type(self).__name__}: {self.n_features:,} features"
 
 
-def as_points(states: Any, dimensions: int | None = None) -> Floats:
-    """Return a batch of states as an ``(n, dimensions)`` array of finite numbers."""
+def as_vectors(states: Any, dimensions: int | None = None) -> Floats:
+    """Return a batch of states as an ``(n, dimensions)`` array."""
     points = as_floats(states, name="states")
     if points.ndim < 2:
         is_one = points.ndim == 1 and (dimensions or 1) > 1 and points.size == dimensions
         points = points.reshape(1, -1) if is_one else points.reshape(-1, 1)
-    points = points.reshape(len(points), int(np.prod(points.shape[1:])))
+    points = points.reshape(len(points), math.prod(points.shape[1:]))
     if dimensions not in (None, points.shape[1]):
         raise ModelError(
             f"Each state has {points.shape[1]} numbers, but the features are for {dimensions}."
         )
+    return np.require(points, requirements=["C", "W"])
+
+
+def as_points(states: Any, dimensions: int | None = None) -> Floats:
+    """Like `as_vectors`, and require the numbers to be finite."""
+    points = as_vectors(states, dimensions)
     if not np.isfinite(points).all():
         row = int(np.isfinite(points).all(axis=1).argmin())
         raise ModelError(f"The state in row {row} is {points[row]}; it must be finite.")
-    return np.require(points, requirements=["C", "W"])
+    return points
 
 
 def as_box(low: Any, high: Any) -> tuple[Floats, Floats]:

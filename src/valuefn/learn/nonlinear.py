@@ -44,8 +44,8 @@ class NonlinearTD(Learner):
         self.is_multi_step = n_steps > 1 or lam > 0
         self.method = f"{n_steps}-step TD" if n_steps > 1 else f"TD({lam:g})"
         self.block_length = BATCH
-        if isinstance(function, Network) and not lam:  # within the cache, and short for Ctrl-C
-            self.block_length = max(min(2**11, 2**22 // function.hidden), 1)
+        if isinstance(function, Network) and not lam:  # short enough for Ctrl-C
+            self.block_length = max(min(2**15, 2**22 // function.hidden), 1)
         # A lambda-return looks ahead until its weight is 1%, or for a few batches.
         fade = discount * lam
         self._ahead = int(min(4.6 / max(1 - fade, 1e-9), 8 * BATCH)) if fade else n_steps - 1
@@ -78,7 +78,8 @@ class NonlinearTD(Learner):
             targets, carries = part.rewards, carries if carries.any() else NO_FLOATS
         states = inputs(part.states)
         if self.is_network:
-            following = inputs(part.reached()) if carries.size else None
+            reached = part.next_states if self.basis.labels is None else part.reached()
+            following = inputs(reached) if carries.size else None
             arguments = states, targets, self.step, part.ratios, carries, following, self._span()
             return float(self.function.descend(*arguments))
         if carries.size:

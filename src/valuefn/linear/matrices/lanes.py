@@ -119,6 +119,24 @@ def store(matrix: Matrix, i: int, j: int, value: Lanes) -> None:
     """Write to row ``i`` from column ``j`` on, and nothing past its end."""
 
 
+def _whole(context: Any, builder: Any, matrix: Any, i: Any, j: Any) -> Any:
+    return address(context, builder, matrix, i, j, (j.type(1), j.type(LANES)))
+
+
+@instructions(lambda context, builder, *place: emit_load(builder, _whole(context, builder, *place)))
+def load_whole(matrix: Matrix, i: int, j: int) -> Lanes:
+    """Like `load`, but quicker, where the row has that many entries left."""
+
+
+def _store_whole(context: Any, builder: Any, matrix: Any, i: Any, j: Any, value: Any) -> None:
+    emit_store(builder, value, _whole(context, builder, matrix, i, j))
+
+
+@instructions(_store_whole)
+def store_whole(matrix: Matrix, i: int, j: int, value: Lanes) -> None:
+    """Like `store`, but quicker, where the row has that many entries left."""
+
+
 @instructions(lambda context, builder, value: emit_splat(builder, value))
 def splat(value: float) -> Lanes:
     """``value`` in every lane."""
@@ -145,6 +163,15 @@ def load_diagonal(square: Matrix, j: int) -> Lanes:
 @instructions(lambda context, builder, a: emit_call(builder, "llvm.fabs.{}", REGISTER, a))
 def magnitude(a: Lanes) -> Lanes:
     """``abs(a)``"""
+
+
+def _where_positive(context: Any, builder: Any, test: Any, value: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", test, ZEROS), value, ZEROS)
+
+
+@instructions(_where_positive)
+def where_positive(test: Lanes, value: Lanes) -> Lanes:
+    """``where(test > 0, value, 0)``"""
 
 
 def _all_within(context: Any, builder: Any, a: Any, b: Any) -> Any:
