@@ -18,7 +18,7 @@ _MUSHROOM_STEPS = 3000
 def compare(name, steps, ours, scans, mushroom=None):
     """The peer's figure is for the quicker of its two precisions."""
     calls = [lambda _: ours(), *scans, *filter(None, [mushroom])]
-    times = take_turns([Entry("", lambda: None, call) for call in calls], budget=0.5)
+    times = take_turns([Entry("", lambda: None, call) for call in calls], budget=10)
     own, scan = steps / times[0], steps / min(times[1 : 1 + len(scans)])
     slow = mushroom and _MUSHROOM_STEPS / times[-1]
     rest = (f"{slow / 1e6:.3g}", f"{own / slow:,.0f}") if slow else ("", "")
