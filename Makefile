@@ -8,7 +8,7 @@ demo: $(VENV)/has-package
 	$(BIN)/valuefn solve examples/bridge.csv --discount 0.95
 
 test: $(VENV)/has-test
-	$(BIN)/python -m pytest -q
+	$(BIN)/python -m pytest -q --numprocesses=2 --dist=loadgroup --durations=10
 
 lint: $(VENV)/has-test $(VENV)/has-lint
 	$(BIN)/ruff check .

@@ -7,6 +7,14 @@ import pytest
 ROOT = Path(__file__).parent.parent
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    """A folder's tests go to one worker, so that two do not compile the same kernels at once."""
+    if config.pluginmanager.hasplugin("xdist"):
+        for item in items:
+            item.add_marker(pytest.mark.xdist_group(item.path.relative_to(ROOT).parts[1]))
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _hear_ctrl_c():
     """A process that a shell starts in the background ignores the signal that tests send."""
