@@ -5,7 +5,9 @@ import multiprocessing
 import os
 import pickle
 import signal
+import sys
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
@@ -200,14 +202,33 @@ LONG_JOBS = {
 
 @pytest.mark.parametrize("job", LONG_JOBS.values(), ids=LONG_JOBS)
 def test_ctrl_c_stops_long_work(job):
-    job(0)  # Python drops an interrupt that lands in one of the compiler's clean-up callbacks
-    timer = threading.Timer(1, signal.raise_signal, [signal.SIGINT])
-    timer.start()
+    job(0)  # so that the interrupt meets the work, and not the compiler
+    # The second is for one that Python drops while the model is built.
+    timers = [threading.Timer(wait, signal.raise_signal, [signal.SIGINT]) for wait in (1, 30)]
+    for timer in timers:
+        timer.start()
     try:
         with pytest.raises(KeyboardInterrupt):
             job(1)
     finally:
-        timer.cancel()
+        for timer in timers:
+            timer.cancel()
+
+
+def test_ctrl_c_is_heard_when_it_lands_in_a_finaliser():
+    class Litter:
+        def __del__(self):
+            signal.raise_signal(signal.SIGINT)
+
+    def litter_once(progress):
+        if progress.iterations == 1:
+            Litter()
+        time.sleep(0.01)
+
+    model, hook = vf.gallery.maze(30, discount=0.999), sys.unraisablehook
+    with pytest.raises(KeyboardInterrupt):
+        vf.solve(model, "value_iteration", progress=litter_once)
+    assert sys.unraisablehook is hook
 
 
 def test_costs_are_minimised_and_come_back_as_costs(family):

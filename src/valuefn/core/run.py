@@ -12,6 +12,7 @@ from typing import Self, TypeVar, cast
 
 from valuefn.core.arrays import as_count, as_number
 from valuefn.core.errors import ModelError
+from valuefn.core.interrupts import InterruptKeeper
 from valuefn.core.threads import LARGEST_BLOCK, thread_count
 
 _Result = TypeVar("_Result")
@@ -70,9 +71,11 @@ class Run:
             raise ModelError(f"progress must be True, False or a function, not {progress!r}.")
 
     def __enter__(self) -> Self:
+        self._interrupts = InterruptKeeper()
         return self
 
     def __exit__(self, *exception: object) -> None:
+        self._interrupts.close()
         if self._bar is not None:
             self._bar.close()
 
