@@ -62,9 +62,9 @@ class _TeamSweeper(Sweeper):
         # The last of the outside states is the end, whose terms are 0.
         super().__init__(local.operator.n_states, inertia=0.0, n_outside=local.halo.size + 1)
         self._exchange, self._run = exchange, run
+        self.work = 1  # a rank that fails in `start` must still have a number to send
 
     def start(self, chain: Chain, values: Floats, image: Floats, residual: Residual) -> None:
-        self.work = 1
         with self._run.team.holding_errors():
             super().start(chain, values, image, residual)
         self.work = int(self._greatest(self.work)[0])
