@@ -203,13 +203,15 @@ LONG_JOBS = {
 @pytest.mark.parametrize("job", LONG_JOBS.values(), ids=LONG_JOBS)
 def test_ctrl_c_stops_long_work(job):
     job(0)  # so that the interrupt meets the work, and not the compiler
-    # The second is for one that Python drops while the model is built.
+    # The second turns a lost interrupt into a failure, where it would be a hang.
     timers = [threading.Timer(wait, signal.raise_signal, [signal.SIGINT]) for wait in (1, 30)]
+    began = time.monotonic()
     for timer in timers:
         timer.start()
     try:
         with pytest.raises(KeyboardInterrupt):
             job(1)
+        assert time.monotonic() - began < 30, "the first interrupt was lost"
     finally:
         for timer in timers:
             timer.cancel()
